@@ -1,0 +1,42 @@
+"""Fast policy-gradient training in JAX. Names load on first use, so importing the package starts nothing."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxpg.algorithms.evaluation import evaluate as evaluate
+    from jaxpg.algorithms.policy import Policy as Policy
+    from jaxpg.algorithms.ppo import PPO as PPO
+    from jaxpg.engine.backend import configure as configure
+    from jaxpg.envs.registry import make_env as make_env
+    from jaxpg.errors import JaxpgError as JaxpgError
+    from jaxpg.results.tables import Results as Results
+    from jaxpg.results.tables import load as load
+    from jaxpg.settings import setting as setting
+    from jaxpg.sweeps.grid import train as train
+
+_MODULES = {
+    "PPO": "algorithms.ppo",
+    "JaxpgError": "errors",
+    "Policy": "algorithms.policy",
+    "Results": "results.tables",
+    "configure": "engine.backend",
+    "evaluate": "algorithms.evaluation",
+    "load": "results.tables",
+    "make_env": "envs.registry",
+    "setting": "settings",
+    "train": "sweeps.grid",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("jaxpg")
+    if name not in _MODULES:
+        raise AttributeError(f"module 'jaxpg' has no attribute {name!r}")
+    return getattr(import_module(f"jaxpg.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from jaxpg.cli.main import main
+
+main()

@@ -1,0 +1,37 @@
+"""Scoring a greedy policy."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxpg.algorithms.base import Algorithm, State
+from jaxpg.envs import vector
+from jaxpg.envs.protocol import Env
+
+LONGEST_EPISODE = 100_000
+"""An episode that outlasts both this and its declared time limit is cut, so that evaluation cannot hang."""
+
+
+def evaluate(algo: Algorithm, env: Env, state: State, key: Array, episodes: int = 128) -> Array:
+    """The raw return of the greedy policy on each of `episodes` fresh episodes. Pure.
+
+    Each episode has an environment to itself and runs to its end. Taking the first to finish would favour short ones.
+    """
+    policy = algo.policy(env, state)
+    reset_key, step_key = jax.random.split(key)
+
+    def unfinished(carry: Any) -> Array:
+        time, _, _, running, _ = carry
+        return running.any() & ((time < env.time_limit) | (time < LONGEST_EPISODE))
+
+    def advance(carry: Any) -> Any:
+        time, obs, env_state, running, returns = carry
+        keys = jax.random.split(jax.random.fold_in(step_key, time), episodes)
+        step = vector.step(env, keys, env_state, policy.greedy(obs))
+        returns += jnp.where(running, step.reward, 0.0)
+        return time + 1, step.obs, step.state, running & ~(step.terminated | step.truncated), returns
+
+    start = vector.reset(env, jax.random.split(reset_key, episodes))
+    return lax.while_loop(unfinished, advance, (0, *start, jnp.ones(episodes, bool), jnp.zeros(episodes)))[-1]

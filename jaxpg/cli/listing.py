@@ -1,0 +1,74 @@
+"""`jaxpg list`."""
+
+from collections.abc import Iterable
+
+from rich.console import Console
+from rich.table import Table
+
+from jaxpg.algorithms.registry import ALGORITHMS, presets
+from jaxpg.engine.runs import RunSettings
+from jaxpg.envs.registry import env_names, make_env
+from jaxpg.envs.spaces import Discrete
+from jaxpg.names import match
+from jaxpg.settings import Setting, settings_of, show
+
+_TOPICS = ("algorithms", "environments", "settings")
+
+
+def show_listing(topic: str | None) -> None:
+    if topic is None:
+        _algorithms()
+        _environments()
+        _settings(ALGORITHMS)
+        print("`jaxpg list ALGO` shows one algorithm's settings, and `jaxpg list ENV` an environment's parameters.")
+        return
+    if ":" not in topic:
+        known = [*_TOPICS, *ALGORITHMS]
+        topic = match("topic", topic, known if topic.lower() in known else [*known, *env_names()])
+    if topic == "algorithms":
+        _algorithms()
+    elif topic == "environments":
+        _environments()
+    elif topic == "settings" or topic in ALGORITHMS:
+        _settings(ALGORITHMS if topic == "settings" else [topic])
+    else:
+        _parameters(topic)
+
+
+def _print(headings: list[str], rows: Iterable[Iterable[str]]) -> None:
+    table = Table(*headings, box=None, pad_edge=False)
+    table.columns[0].no_wrap = True
+    for row in rows:
+        table.add_row(*row)
+    console = Console(markup=False, highlight=False)
+    console.print(table)
+    console.print()
+
+
+def _algorithms() -> None:
+    _print(["Algorithm", ""], ((name, (cls.__doc__ or "").splitlines()[0]) for name, cls in ALGORITHMS.items()))
+
+
+def _environments() -> None:
+    rows = ((env, ", ".join(algo for algo, tuned in presets().items() if env in tuned)) for env in env_names())
+    _print(["Environment", "Presets"], rows)
+
+
+def _settings(algos: Iterable[str]) -> None:
+    owners: dict[str, dict[str, Setting]] = {}
+    for algo in (algos := list(algos)):
+        for name, declared in (settings_of(ALGORITHMS[algo]) | settings_of(RunSettings)).items():
+            owners.setdefault(name, {})[algo] = declared
+    rows = []
+    for name, by_algo in owners.items():
+        first, defaults = next(iter(by_algo.values())), {show(declared.default) for declared in by_algo.values()}
+        only = f" ({', '.join(by_algo)})" if len(by_algo) < len(algos) else ""
+        rows.append((name, defaults.pop() if len(defaults) == 1 else "varies", first.help + only))
+    _print(["Setting", "Default", ""], rows)
+
+
+def _parameters(name: str) -> None:
+    env = make_env(name)
+    kind = "discrete actions" if isinstance(env.actions, Discrete) else "box action dimensions"
+    print(f"{env.name}: {env.observations.size} observed numbers, {env.actions.size} {kind}\n")
+    _print(["Parameter", "Default"], ((f"env.{key}", show(value)) for key, value in env.settings.items()))

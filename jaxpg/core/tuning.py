@@ -1,0 +1,46 @@
+"""Every choice that is made for speed and depends on the back end. None of them changes a random stream.
+
+The CPU values are measured. The accelerator values leave the work to XLA and are untuned.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+
+
+@dataclasses.dataclass(frozen=True)
+class Tuning:
+    block_rows: int | None = None
+    """Networks run over blocks of at most this many rows, so that activations stay in cache."""
+    skip_resets: bool = False
+    """Branch around resets on steps that need none. On an accelerator a branch makes the host wait."""
+    tile_runs: int = 2048
+    """The most runs under one vmap."""
+    tile_envs: int = 1 << 20
+    """Runs join a vmap until it holds this many environments, past which a step's fixed cost no longer matters."""
+    team_rows: int | None = None
+    """Idle devices help with a run when each would get this many rows of a gradient step."""
+    compiler_options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+
+_DAY = 86_400
+_CPU = Tuning(
+    block_rows=256,
+    skip_resets=True,
+    tile_runs=8,
+    tile_envs=64,
+    team_rows=512,
+    compiler_options={
+        "xla_cpu_prefer_vector_width": 512,
+        # By default XLA aborts the process when one core waits 40 s for another, as it does after Ctrl-Z.
+        "xla_cpu_collective_call_warn_stuck_seconds": 7 * _DAY,
+        "xla_cpu_collective_call_terminate_timeout_seconds": 7 * _DAY,
+        "xla_cpu_collective_timeout_seconds": 7 * _DAY,
+    },
+)
+
+
+def tuning() -> Tuning:
+    return _CPU if jax.default_backend() == "cpu" else Tuning()

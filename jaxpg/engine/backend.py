@@ -1,0 +1,64 @@
+"""Process-wide set-up: devices and the compile cache."""
+
+import contextlib
+import hashlib
+import os
+import platform
+from pathlib import Path
+
+import jax
+import platformdirs
+
+
+def configure() -> None:
+    """Give JAX one CPU device for each core, and a private persistent compile cache.
+
+    `train` and the command line call this. The devices can be set only before JAX's first computation, which importing
+    gymnax is, so a program that does either first calls this at its top. What the user has set is left alone.
+    """
+    if jax.config.jax_num_cpu_devices < 0 and "host_platform_device_count" not in os.environ.get("XLA_FLAGS", ""):
+        with contextlib.suppress(RuntimeError):  # too late; a job that could have used the devices says so
+            jax.config.update("jax_num_cpu_devices", cores())
+    if jax.config.jax_compilation_cache_dir is None and (folder := private_cache()):
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def cores() -> int:
+    """The cores that this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def private_cache() -> Path | None:
+    """A folder that only this user can write to, or None. Its contents are run as machine code, for one processor."""
+    root = platformdirs.user_cache_path("jaxpg")
+    folder = root / f"xla-{hashlib.sha256(_processor().encode()).hexdigest()[:12]}"
+    try:
+        for path in (root, folder):
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            status = path.stat()
+            if os.name == "posix" and (status.st_uid != os.getuid() or status.st_mode & 0o022):
+                return None
+    except OSError:
+        return None
+    return folder if os.access(folder, os.W_OK) else None
+
+
+def _processor() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else [platform.processor()]
+    traits = {line for line in lines if line.startswith(("model name", "flags", "Features", "CPU part"))}
+    return " ".join([platform.machine(), *sorted(traits or lines)])
+
+
+def memory_bytes() -> int:
+    """The memory of one accelerator, or of the host."""
+    stats = jax.local_devices()[0].memory_stats() or {}
+    return stats.get("bytes_limit") or os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+def hardware() -> str:
+    devices = jax.local_devices()
+    if jax.default_backend() == "cpu":
+        return f"{cores()} CPU core{'s' * (cores() > 1)}"
+    return f"{len(devices)} x {devices[0].device_kind}"

@@ -1,0 +1,1 @@
+"""One environment protocol, an adapter for each suite, and batched stepping."""

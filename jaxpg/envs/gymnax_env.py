@@ -1,0 +1,229 @@
+"""The adapter for gymnax environments, built in or a user's own."""
+
+import dataclasses
+import functools
+import inspect
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxpg.envs.lazy_imports import deferred
+from jaxpg.envs.protocol import Env, Step
+from jaxpg.envs.spaces import Box, Discrete, Observations
+from jaxpg.errors import JaxpgError
+from jaxpg.names import match
+from jaxpg.settings import Setting
+
+with deferred("matplotlib.pyplot", "seaborn"):  # gymnax needs them only to draw
+    import gymnax
+    from gymnax.environments import spaces
+    from gymnax.environments.environment import Environment
+
+# The time limit is part of these tasks, so nothing follows it and there is no value to bootstrap from.
+_FINITE_HORIZON = {
+    "BernoulliBandit-misc",
+    "DiscountingChain-bsuite",
+    "GaussianBandit-misc",
+    "MetaMaze-misc",
+    "PointRobot-misc",
+}
+
+
+def names() -> list[str]:
+    """The registered environments, less the one that downloads data."""
+    return [name for name in gymnax.registered_envs if name != "MNISTBandit-bsuite"]
+
+
+def registered(name: str) -> "GymnaxEnv":
+    if name.lower() == "mnistbandit-bsuite":
+        raise JaxpgError("MNISTBandit-bsuite downloads data, which jaxpg never does. Pass it to train() as an object.")
+    name = match("environment", name, names())
+    return GymnaxEnv.of(name, gymnax.registration._registry[name])
+
+
+@dataclasses.dataclass(frozen=True)
+class _Source:
+    """Where an environment comes from: an instance, or a factory and the arguments that differ from its defaults."""
+
+    origin: Any
+    arguments: tuple[tuple[str, Any], ...] = ()
+
+    @property
+    def is_factory(self) -> bool:
+        return inspect.isclass(self.origin) or not hasattr(self.origin, "step")
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        parameters = inspect.signature(self.origin).parameters.values() if self.is_factory else ()
+        named = (p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY))
+        return {p.name: None if p.default is p.empty else p.default for p in named}
+
+
+@functools.lru_cache(maxsize=256)
+def _build(source: _Source) -> tuple[Any, Any]:
+    """Cached, because a second instance would be a second compiled program."""
+    with jax.ensure_compile_time_eval():
+        built = source.origin(**dict(source.arguments)) if source.is_factory else source.origin
+        return built if isinstance(built, tuple) else (built, built.default_params)
+
+
+@jax.tree_util.register_pytree_node_class
+class GymnaxEnv(Env):
+    def __init__(self, name: str, source: _Source, params: Any) -> None:
+        self.name, self._source, self.params = name, source, params
+
+    @classmethod
+    def of(cls, name: str, origin: Any, params: Any = None, **settings: Any) -> "GymnaxEnv":
+        """`origin` is a gymnax environment, its class, or a function that returns one (or one and its params)."""
+        source = _Source(origin)
+        source = _with_arguments(source, {key: value for key, value in settings.items() if key in source.defaults})
+        return cls(name, source, _floats_as_declared(_build(source)[1] if params is None else params))
+
+    @property
+    def gymnax(self) -> Any:
+        return _build(self._source)[0]
+
+    def tree_flatten(self) -> tuple[list[Any], Any]:
+        """Python integers and flags stay static: they may be shapes."""
+        leaves, structure = jax.tree.flatten(self.params)
+        static = self.__dict__.get("_static") or tuple((x,) if isinstance(x, int | str) else () for x in leaves)
+        data = self.__dict__.get("_data") or [x for x, fixed in zip(leaves, static, strict=True) if not fixed]
+        return data, (self.name, self._source, self.__dict__.get("_structure", structure), static)
+
+    @classmethod
+    def tree_unflatten(cls, aux: Any, data: Any) -> "GymnaxEnv":
+        name, source, structure, static = aux
+        remaining = iter(data)
+        env = cls(name, source, structure.unflatten([fixed[0] if fixed else next(remaining) for fixed in static]))
+        vars(env).update(_static=static, _data=list(data), _structure=structure)
+        return env
+
+    def reset(self, key: Array) -> tuple[Any, Any]:
+        if self._is_plain:
+            return self.gymnax.reset_env(key, self.params)
+        return self.gymnax.reset(key, self.params)
+
+    def step(self, key: Array, state: Any, action: Array) -> Step:
+        reset_obs = None
+        if self._is_plain:
+            obs, state, reward, terminated, _ = self.gymnax.step_env(key, state, action, self.params)
+            truncated = self.gymnax.is_truncated(state, self.params)
+        else:
+            reset_obs, state, reward, terminated, truncated, info = self.gymnax.step(key, state, action, self.params)
+            obs = info["final_observation"]
+        terminated, truncated = jnp.asarray(terminated, bool).reshape(()), jnp.asarray(truncated, bool).reshape(())
+        if getattr(self.gymnax, "name", None) in _FINITE_HORIZON:
+            terminated |= truncated
+        return Step(obs, state, jnp.asarray(reward, jnp.float32).reshape(()), terminated, truncated, reset_obs)
+
+    @property
+    def _is_plain(self) -> bool:
+        """Whether `step` and `reset` are gymnax's own. Only then can we skip the reset that each `step` computes."""
+        cls = type(self.gymnax)
+        return all(
+            getattr(cls, method, None) is getattr(Environment, method) and method not in vars(self.gymnax)
+            for method in ("step", "reset")
+        )
+
+    @property
+    def actions(self) -> Discrete | Box:
+        with jax.ensure_compile_time_eval():
+            space = self.gymnax.action_space(self.params)
+        if isinstance(space, spaces.Discrete):
+            return Discrete(int(space.n))
+        if isinstance(space, spaces.Box):
+            low, high = (jnp.broadcast_to(jnp.asarray(x, jnp.float32), space.shape) for x in (space.low, space.high))
+            return Box(low, high)
+        raise JaxpgError(f"{self.name} has a {type(space).__name__} action space; jaxpg needs Discrete or Box.")
+
+    @functools.cached_property
+    def observations(self) -> Observations:  # type: ignore[override]
+        """Shapes come from a real reset, because declared spaces can be wrong."""
+        categories = []
+
+        def first_obs() -> Any:
+            categories.extend(jax.tree.leaves(_categories(self.gymnax.observation_space(self.params))))
+            return self.reset(jax.random.key(0))[0]
+
+        shapes = tuple(part.shape for part in jax.tree.leaves(jax.eval_shape(first_obs)))
+        return Observations(shapes, tuple(categories) if any(categories) else (0,) * len(shapes))
+
+    @property
+    def time_limit(self) -> Any:
+        return getattr(self.params, "max_steps_in_episode", 0)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return _fields(self.params) | self._source.defaults | dict(self._source.arguments)
+
+    def replace(self, **settings: Any) -> "GymnaxEnv":
+        current = self.settings
+        changes = {}
+        for given, value in settings.items():
+            name = match(f"parameter of {self.name}:", f"env.{given}", [f"env.{key}" for key in current])[4:]
+            changes[name] = _like(current[name], name, value)
+        source = _with_arguments(self._source, {k: v for k, v in changes.items() if k in self._source.defaults})
+        params = self.params
+        if source != self._source:  # default parameters may follow from the arguments; keep only those that were set
+            old = _fields(_build(self._source)[1])
+            changes = {k: v for k, v in _fields(params).items() if not _equal(v, old[k])} | changes
+            params = _floats_as_declared(_build(source)[1])
+        changes = {key: value for key, value in changes.items() if key in _fields(params)}
+        return GymnaxEnv(self.name, source, dataclasses.replace(params, **changes) if changes else params)
+
+    def __repr__(self) -> str:
+        return f"GymnaxEnv({self.name!r}, {self.params})"
+
+
+def _with_arguments(source: _Source, changes: dict[str, Any]) -> _Source:
+    arguments = dict(source.arguments) | {key: _frozen(value) for key, value in changes.items()}
+    changed = {key: value for key, value in arguments.items() if value != source.defaults[key]}
+    return _Source(source.origin, tuple(sorted(changed.items())))
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
+
+
+def _fields(params: Any) -> dict[str, Any]:
+    fields = dataclasses.fields(params) if dataclasses.is_dataclass(params) else ()
+    return {field.name: getattr(params, field.name) for field in fields}
+
+
+def _equal(a: Any, b: Any) -> bool:
+    return a is b or (not isinstance(a, jax.core.Tracer) and np.array_equal(a, b))
+
+
+def _floats_as_declared(params: Any) -> Any:
+    """Make `g: float = 10` a float, so that it is data and takes fractions."""
+    whole = {name for name, value in _fields(params).items() if type(value) is int}
+    names = (
+        [f.name for f in dataclasses.fields(params) if f.name in whole and f.type in (float, "float")] if whole else []
+    )
+    return dataclasses.replace(params, **{name: float(getattr(params, name)) for name in names}) if names else params
+
+
+def _like(current: Any, name: str, value: Any) -> Any:
+    """`value`, checked to be of the same kind as the `current` one."""
+    if isinstance(value, jax.core.Tracer):
+        return value
+    if type(current) in (bool, int, float, str):
+        bounds = {"at_least": 1} if name == "max_steps_in_episode" else {}
+        return Setting(current, bounds=bounds, name=f"env.{name}", kind=type(current)).check(value)
+    if hasattr(current, "shape"):
+        if np.shape(value) != current.shape:
+            raise JaxpgError(f"env.{name} must have shape {current.shape}; got {value}.")
+        return jnp.asarray(value, current.dtype)
+    return _frozen(value)
+
+
+def _categories(space: Any) -> Any:
+    """A tree like the observation's, with the number of categories of each array, or 0."""
+    if isinstance(space, spaces.Dict):
+        return {key: _categories(part) for key, part in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return [_categories(part) for part in space.spaces]
+    return int(space.n) if isinstance(space, spaces.Discrete) else 0

@@ -1,0 +1,53 @@
+"""What an algorithm needs from an environment."""
+
+import abc
+from typing import Any, NamedTuple
+
+from jax import Array
+
+from jaxpg.envs.spaces import Box, Discrete, Observations
+
+
+class Step(NamedTuple):
+    obs: Any
+    """The true successor, also when the episode has ended."""
+    state: Any
+    reward: Array
+    terminated: Array
+    """The task is over, and nothing follows."""
+    truncated: Array
+    """The episode was cut short, and the task would have gone on."""
+    reset_obs: Any = None
+    """Only from an environment that resets itself: the observation that belongs to `state`."""
+
+
+class Env(abc.ABC):
+    """One environment, as a pytree whose leaves are its float parameters. Its methods are pure."""
+
+    name: str
+    observations: Observations
+
+    @abc.abstractmethod
+    def reset(self, key: Array) -> tuple[Any, Any]:
+        """The first observation and state of a new episode."""
+
+    @abc.abstractmethod
+    def step(self, key: Array, state: Any, action: Array) -> Step: ...
+
+    @property
+    @abc.abstractmethod
+    def actions(self) -> Discrete | Box: ...
+
+    @property
+    @abc.abstractmethod
+    def time_limit(self) -> Any:
+        """The declared greatest length of an episode."""
+
+    @property
+    @abc.abstractmethod
+    def settings(self) -> dict[str, Any]:
+        """The parameters that a user can set as `env.NAME`, with their values."""
+
+    @abc.abstractmethod
+    def replace(self, **settings: Any) -> "Env":
+        """This environment with other values for some of its `settings`."""

@@ -1,0 +1,18 @@
+"""Errors whose message is all that a user needs."""
+
+
+class JaxpgError(ValueError):
+    """A mistake in what was asked for. The command line prints the message and no traceback."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal ended the job. The message says what was kept and how to go on."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.signal_number = signal_number
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's exception, cut down to fit inside a one-line message."""
+    return f"{type(error).__name__}: {next(iter(str(error).strip().splitlines()), '')}"

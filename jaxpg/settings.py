@@ -1,0 +1,152 @@
+"""Settings are declared once, on the class that uses them. Validation, the CLI and the docs read the declaration."""
+
+import dataclasses
+import functools
+import math
+import numbers
+import operator
+import types
+import typing
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from jaxpg.errors import JaxpgError
+from jaxpg.names import match
+
+_BOUNDS = {"at_least": operator.ge, "above": operator.gt, "at_most": operator.le, "below": operator.lt}
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    """One setting. A static one shapes the compiled program; any other is data, and may be a tracer."""
+
+    default: Any
+    help: str = ""
+    bounds: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    choices: tuple[str, ...] = ()
+    data: bool = False
+    name: str = ""
+    kind: type = float
+    optional: bool = False
+
+    @property
+    def static(self) -> bool:
+        return self.kind is not float and not self.data
+
+    @property
+    def allowed(self) -> str:
+        """The valid values, in words."""
+        kinds = {float: "a number", int: "a whole number", bool: "true or false", tuple: "a list of whole numbers"}
+        words = " or ".join(self.choices) or kinds.get(self.kind, "a name")
+        bounds = " and ".join(f"{word.replace('_', ' ')} {limit}" for word, limit in self.bounds.items())
+        return words + (f", {bounds}" if bounds else "") + (", or none" if self.optional else "")
+
+    def check(self, value: Any) -> Any:
+        """`value` in its canonical type, or an error that names the setting."""
+        if isinstance(value, str) and self.choices:
+            return match(self.name, value, self.choices)
+        if self.optional and (value is None or (isinstance(value, str) and value.lower() == "none")):
+            return None
+        try:
+            return self._convert(value.tolist() if hasattr(value, "tolist") else value)
+        except (TypeError, ValueError, OverflowError):
+            several = isinstance(value, list | tuple) and self.kind is not tuple
+            advice = f" To try several values, write {self.name}=a,b or, in Python, use grid=." if several else ""
+            raise JaxpgError(f"{self.name} must be {self.allowed}; got {show(value)}.{advice}") from None
+
+    def _convert(self, value: Any) -> Any:
+        if self.kind is tuple:
+            return tuple(self._number(item, int) for item in (value if isinstance(value, list | tuple) else [value]))
+        if self.kind in (int, float):
+            return self._number(value, self.kind)
+        if self.kind is bool:
+            return _truth(value)
+        if not isinstance(value, self.kind):
+            raise TypeError
+        return value
+
+    def _number(self, value: Any, kind: type) -> Any:
+        number = float(value) if isinstance(value, str) else value
+        if isinstance(number, bool) or not isinstance(number, numbers.Real) or math.isnan(number):
+            raise TypeError
+        if _FLOAT32_MAX < abs(float(number)) < math.inf or (math.isinf(number) and self.bounds):
+            raise ValueError
+        if kind(number) != number or not all(_BOUNDS[word](number, limit) for word, limit in self.bounds.items()):
+            raise ValueError
+        return kind(number) + 0  # -0.0 becomes 0.0, so that both give one run_id
+
+
+def _truth(value: Any) -> bool:
+    word = str(value).lower()
+    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise ValueError
+    return word in ("true", "yes", "on", "1")
+
+
+def setting(default: Any, help: str, *, choices: tuple[str, ...] = (), data: bool = False, **bounds: float) -> Any:
+    """Declare a setting on an annotated class attribute.
+
+    `bounds` are `at_least`, `above`, `at_most` and `below`. Floats are always data; `data=True` makes a whole number
+    data too, for one that no array shape depends on.
+    """
+    return Setting(default, help, bounds, choices, data)
+
+
+@functools.cache
+def settings_of(cls: type) -> dict[str, Setting]:
+    """A class's settings, inherited ones first. A plain value in a subclass changes only the default."""
+    hints = typing.get_type_hints(cls)
+    declared: dict[str, Setting] = {}
+    for base in reversed(cls.__mro__):
+        for name, value in vars(base).items():
+            if name not in hints or typing.get_origin(hints[name]) is typing.ClassVar:
+                continue
+            if not isinstance(value, Setting):
+                value = dataclasses.replace(declared.get(name, Setting(None)), default=value)
+            union = typing.get_origin(hints[name]) in (types.UnionType, typing.Union)
+            members = typing.get_args(hints[name]) if union else (hints[name],)
+            kind = typing.get_origin(members[0]) or members[0]
+            declared[name] = dataclasses.replace(value, name=name, kind=kind, optional=type(None) in members)
+    return declared
+
+
+def show(value: Any) -> str:
+    """A value as it is typed on the command line."""
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(show, value))}]"
+    if value is None or isinstance(value, bool):
+        return str(value).lower()
+    return str(value) or "nothing"
+
+
+class Configurable:
+    """An immutable bundle of checked settings."""
+
+    def __init__(self, **given: Any) -> None:
+        declared = settings_of(type(self))
+        given = {match("setting", name, declared): value for name, value in given.items()}
+        for name, declaration in declared.items():
+            vars(self)[name] = self._checked(declaration, given.get(name, declaration.default))
+        self.validate()
+
+    def _checked(self, declaration: Setting, value: Any) -> Any:
+        return declaration.check(value)
+
+    def validate(self) -> None:
+        """Refuse settings that are valid one by one and impossible together."""
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {name: vars(self)[name] for name in settings_of(type(self))}
+
+    def replace(self, **changes: Any) -> Self:
+        return type(self)(**self.settings | changes)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"Settings cannot change in place; use .replace({name}=...)")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self.settings.items())})"
