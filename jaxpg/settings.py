@@ -46,10 +46,10 @@ class Setting:
 
     def check(self, value: Any) -> Any:
         """`value` in its canonical type, or an error that names the setting."""
-        if isinstance(value, str) and self.choices:
-            return match(self.name, value, self.choices)
         if self.optional and (value is None or (isinstance(value, str) and value.lower() == "none")):
             return None
+        if isinstance(value, str) and self.choices:
+            return match(self.name, value, [*self.choices, *["none"] * self.optional])
         try:
             return self._convert(value.tolist() if hasattr(value, "tolist") else value)
         except (TypeError, ValueError, OverflowError):
@@ -95,9 +95,13 @@ def setting(default: Any, help: str, *, choices: tuple[str, ...] = (), data: boo
     return Setting(default, help, bounds, choices, data)
 
 
-@functools.cache
 def settings_of(cls: type) -> dict[str, Setting]:
     """A class's settings, inherited ones first. A plain value in a subclass changes only the default."""
+    return _collect(cls)
+
+
+@functools.cache
+def _collect(cls: type) -> dict[str, Setting]:
     hints = typing.get_type_hints(cls)
     declared: dict[str, Setting] = {}
     for base in reversed(cls.__mro__):

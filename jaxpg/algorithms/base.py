@@ -99,6 +99,11 @@ class Algorithm(Configurable, abc.ABC):
         """Samples in one gradient step."""
 
     @property
+    @abc.abstractmethod
+    def gradient_steps(self) -> int:
+        """Gradient steps in one update."""
+
+    @property
     def steps_per_update(self) -> int:
         return self.num_envs * self.num_steps
 

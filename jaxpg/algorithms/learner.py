@@ -32,7 +32,7 @@ class Learner(NamedTuple):
         if max_grad_norm is not None:
             grads = optax.tree.scale(max_grad_norm / jnp.maximum(norm, max_grad_norm), grads)
         direction, opt_state = _ADAM.update(grads, self.opt_state)
-        return Learner(optax.tree.add_scale(self.params, -lr, direction), opt_state), norm
+        return Learner(optax.tree.add_scale(self.params, jnp.negative(lr), direction), opt_state), norm
 
 
 def minibatches(key: Array, rows: int, epochs: int, count: int) -> Array:
@@ -81,4 +81,4 @@ def _fit_until(descend: Any, stop: Any, learner: Learner, schedule: Array) -> tu
         lambda carry: (carry[2] < steps) & ~carry[3], attempt, (learner, history, 0, False)
     )
     metrics = {name: jnp.nanmax(x) if blocks.is_maximum(name) else jnp.nanmean(x) for name, x in history.items()}
-    return learner, metrics | {"steps_taken_share": (tried - stopped) / steps}
+    return learner, metrics | {"steps_taken_share": jnp.divide(tried - stopped, steps)}

@@ -43,6 +43,7 @@ class Batch(NamedTuple):
 class OnPolicy(Algorithm):
     gae_lambda: float = setting(0.95, "GAE's trade of bias (0) against variance (1).", at_least=0, at_most=1)
     ent_coef: float = setting(0.01, "Weight of the entropy bonus.", at_least=0)
+    init_std: float = setting(0.5, "Box actions' first standard deviation, in half ranges.", above=0)
 
     @abc.abstractmethod
     def learn(self, env: Env, state: State, batch: Batch, key: Array) -> tuple[State, Metrics]:
@@ -66,7 +67,7 @@ class OnPolicy(Algorithm):
             updates=jnp.zeros((), jnp.uint32),
             envs=envs,
             scaling=Scaling.start(envs.obs, self.normalize_obs, self.normalize_reward),
-            actor=Learner.of(self.actor(env).init(actor_key, envs.obs[:1])),
+            actor=Learner.of(self.actor(env).clone(init_std=self.init_std).init(actor_key, envs.obs[:1])),
             critic=Learner.of(self.critic().init(critic_key, envs.obs[:1])),
         )
 
@@ -130,7 +131,8 @@ class OnPolicy(Algorithm):
             return loss - self.ent_coef * entropy, metrics | {"policy_loss": loss, "entropy": entropy}
 
         def critic_loss(params: Any, rows: Batch) -> tuple[Array, Metrics]:
-            loss = 0.5 * jnp.square(self.critic().apply(params, rows.obs) - rows.target).mean()
+            value: Any = self.critic().apply(params, rows.obs)
+            loss = 0.5 * jnp.square(value - rows.target).mean()
             return loss, {"value_loss": loss}
 
         lr, critic_lr = self.learning_rates(state)

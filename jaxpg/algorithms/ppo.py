@@ -32,6 +32,10 @@ class PPO(OnPolicy):
     def gradient_rows(self) -> int:
         return self.steps_per_update // self.num_minibatches
 
+    @property
+    def gradient_steps(self) -> int:
+        return self.update_epochs * self.num_minibatches
+
     def learn(self, env: Env, state: State, batch: Batch, key: Array) -> tuple[State, Metrics]:
         schedule = minibatches(key, self.steps_per_update, self.update_epochs, self.num_minibatches)
         stop = None if self.target_kl is None else lambda metrics: metrics["approx_kl"] > self.target_kl

@@ -21,7 +21,7 @@ class Tuning:
     tile_envs: int = 1 << 20
     """Runs join a vmap until it holds this many environments, past which a step's fixed cost no longer matters."""
     team_rows: int | None = None
-    """Idle devices help with a run when each would get this many rows of a gradient step."""
+    """Idle cores help with a run when each gets this many rows of gradients between two exchanges."""
     compiler_options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
 
@@ -31,9 +31,10 @@ _CPU = Tuning(
     skip_resets=True,
     tile_runs=8,
     tile_envs=64,
-    team_rows=512,
+    team_rows=2048,
     compiler_options={
         "xla_cpu_prefer_vector_width": 512,
+        "xla_backend_optimization_level": 1,  # compiles a quarter sooner, and runs as fast
         # By default XLA aborts the process when one core waits 40 s for another, as it does after Ctrl-Z.
         "xla_cpu_collective_call_warn_stuck_seconds": 7 * _DAY,
         "xla_cpu_collective_call_terminate_timeout_seconds": 7 * _DAY,

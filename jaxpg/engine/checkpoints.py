@@ -56,7 +56,8 @@ class Checkpoints:
             raise JaxpgError(
                 f"Cannot read the checkpoint {saved[-1]} ({first_line(error)}). Delete it to train its runs again."
             ) from error
-        return structure.unflatten([_typed(arrays[str(i)], x) if x.size else x for i, x in enumerate(leaves)])
+        leaves = [_typed(arrays[str(i)], x) if x.size else x for i, x in enumerate(leaves)]
+        return jax.tree.unflatten(structure, leaves)
 
     def discard(self, tile: Tile) -> None:
         shutil.rmtree(self._root / tile.id, ignore_errors=True)
@@ -86,5 +87,5 @@ def _blank(leaf: Any) -> np.ndarray:
     return np.empty(_raw(leaf).shape, _raw(leaf).dtype)
 
 
-def _typed(array: np.ndarray, like: Any) -> Any:
+def _typed(array: Any, like: Any) -> Any:
     return jax.random.wrap_key_data(array, impl=jax.random.key_impl(like)) if _is_key(like) else array

@@ -1,4 +1,4 @@
-"""Training a list of runs: lanes take tiles from a queue, while the caller's thread shows progress and saves results."""
+"""Training a list of runs. Lanes take tiles from a queue; the caller's thread shows progress and saves results."""
 
 import contextlib
 import queue

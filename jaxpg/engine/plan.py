@@ -47,10 +47,11 @@ def wanted_team(runs: list[Run]) -> tuple[int, int]:
     spare = backend.cores() // len(runs)
     if least is None or spare < 2:
         return 1, 1
-    rows = min(run.config.algo.gradient_rows for run in runs)
-    if rows < least:
+    algos = [run.config.algo for run in runs]
+    if min(algo.gradient_rows * algo.gradient_steps for algo in algos) < least:
         return 1, 1
-    return 2, 1 << max(0, min(spare // 2, rows // (2 * least)).bit_length() - 1)
+    shares = min(spare // 2, min(algo.gradient_rows for algo in algos) // least)
+    return 2, 1 << max(0, shares.bit_length() - 1)
 
 
 def lanes(runs: list[Run]) -> list[np.ndarray]:

@@ -45,9 +45,8 @@ class Display:
             for name, value in config.settings.items():
                 values.setdefault(name, {})[show(value)] = None
         shown = {name: _some(list(texts)) for name, texts in values.items()}
-        self.say(
-            f"{shown.pop('algo')} on {shown.pop('env')}: {count(len(runs), 'run')} in {count(programs, 'program')}, {hardware}"
-        )
+        size = f"{count(len(runs), 'run')} in {count(programs, 'program')}"
+        self.say(f"{shown.pop('algo')} on {shown.pop('env')}: {size}, {hardware}")
         self.say(" ".join(f"{name}={text}" for name, text in shown.items()))
         if missing < len(runs):
             self.say(f"The folder already holds {count(len(runs) - missing, 'run')}; {missing} left to train.")

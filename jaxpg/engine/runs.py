@@ -25,7 +25,7 @@ class RunSettings(Configurable):
     evals: int = setting(10, "Evaluations, evenly spaced, the last at the end; at most one an update.", at_least=1)
     eval_episodes: int = setting(128, "Fresh episodes in each evaluation.", at_least=1, at_most=10_000_000)
     checkpoint_seconds: float | None = setting(60.0, "Time between checkpoints of a run in training.", at_least=0)
-    preset: str | None = setting("auto", "Start from tuned settings where there are some.", choices=("auto", "none"))
+    preset: str | None = setting("auto", "Start from tuned settings where there are some.", choices=("auto",))
 
     def validate(self) -> None:
         if self.seed + self.seeds > _SEEDS:

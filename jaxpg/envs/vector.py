@@ -77,7 +77,7 @@ def rollout(
     keys = jax.random.split(step_key, (num_steps, num_envs))
 
     def run(now: Any, inputs: Any) -> tuple[Any, Rollout]:
-        now, steps = _scan(env, act, *now, inputs)
+        now, steps = _scan(env, act, now[0], now[1], inputs)
         return now, digest(steps)
 
     now = (envs.obs, envs.state), jax.random.split(reset_key, num_envs)

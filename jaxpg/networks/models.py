@@ -9,6 +9,7 @@ import math
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from jaxpg.core.distributions import Categorical, Distribution, Gaussian
 
@@ -46,13 +47,14 @@ class Actor(nn.Module):
     torso: MLP
     head: str
     size: int
+    init_std: ArrayLike = 1.0
 
     @nn.compact
     def __call__(self, obs: Array) -> Distribution:
         output = Dense(self.size, 0.01)(self.torso(obs)).T
         if self.head == "categorical":
             return Categorical(output)
-        log_std = self.param("log_std", nn.initializers.zeros, (self.size,))
+        log_std = self.param("log_std", nn.initializers.constant(jnp.log(self.init_std)), (self.size,))
         return Gaussian(output, jnp.broadcast_to(log_std, output.shape))
 
 

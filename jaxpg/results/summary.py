@@ -58,5 +58,5 @@ def _varied(settings: pd.DataFrame) -> list[str]:
 
 def _cell(value: object) -> str:
     if isinstance(value, float):
-        return "-" if math.isnan(value) else f"{value:.0f}" if value >= 1e4 and value.is_integer() else f"{value:g}"
+        return "-" if math.isnan(value) else f"{value:.12g}"
     return show(value)
