@@ -1,0 +1,42 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import pytest
+from hypothesis import settings
+
+import jaxpg
+
+jax.config.update("jax_num_cpu_devices", 4)
+jaxpg.configure()
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def spawn(tmp_path):
+    """Start Python in a scratch folder, with the tests' toy environments importable."""
+
+    def start(*args, **options):
+        env = (
+            os.environ | {"PYTHONPATH": os.pathsep.join(map(str, Path(__file__).parents[:2]))} | options.pop("env", {})
+        )
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen([sys.executable, *args], cwd=tmp_path, env=env, **pipes | options)
+
+    return start
+
+
+@pytest.fixture
+def python(spawn):
+    """Run Python to its end, for its exit status, output and errors."""
+
+    def run(*args, **options):
+        process = spawn(*args, **options)
+        out, err = process.communicate(timeout=240)
+        return process.returncode, out, err
+
+    return run

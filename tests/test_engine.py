@@ -1,0 +1,150 @@
+import os
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import jaxpg
+from jaxpg.core import team
+from jaxpg.engine import backend, lane, plan
+from jaxpg.engine.tally import Tally
+from jaxpg.sweeps.resolve import grid_runs
+
+SMALL = {"num_envs": 4, "num_steps": 8, "hidden": [8], "total_timesteps": 320, "eval_episodes": 4, "quiet": True}
+
+
+@pytest.fixture(autouse=True)
+def two_cores(monkeypatch):
+    monkeypatch.setattr(backend, "cores", lambda: 2)
+
+
+def train(env="Pendulum-v1", algo="ppo", **settings):
+    return jaxpg.train(algo, env, **{"preset": None} | SMALL | settings)
+
+
+def curve(results, row=0):
+    return results.curves[results.curves["run_id"] == results.runs["run_id"][row]].drop(columns="run_id")
+
+
+@pytest.mark.quick
+def test_a_run_in_a_batch_is_the_user_s_own_loop():
+    results = train(seeds=2, seed=5, grid={"lr": [1e-3, 1e-2], "env.g": [10, 3]})
+    run = results.runs.query("seed == 6 and lr == 1e-2 and `env.g` == 3").iloc[0]
+    algo, env = jaxpg.PPO(num_envs=4, num_steps=8, hidden=[8], lr=1e-2), jaxpg.make_env("Pendulum-v1", g=3)
+    state, update = jax.jit(algo.init)(env, jax.random.key(6)), jax.jit(algo.update)
+    for _ in range(10):
+        state, _ = update(env, state)
+    obs = np.random.default_rng(0).normal(size=(5, 3))
+    assert_allclose(results.policy(run["run_id"])(obs), algo.policy(env, state)(obs), atol=1e-3)
+    assert results.runs["eval_return"].nunique() == 8
+
+
+def test_float_settings_and_seeds_share_one_trace_across_chunks_and_jobs(tmp_path):
+    traces = []
+
+    class Counted(jaxpg.PPO):
+        def update(self, env, state):
+            traces.append(None)
+            return super().update(env, state)
+
+    train(algo=Counted, grid={"lr": [1e-3, 1e-2], "env.g": [10, 3]})
+    before = len(traces)
+    train(algo=Counted, seeds=4, lr=0.5, total_timesteps=640, **{"env.g": 1})
+    assert before == 2  # the program, and the fingerprint of a user's code
+    assert len(traces) == before + 1
+
+
+def test_chunks_and_evaluations_change_no_bit(monkeypatch):
+    whole = train(evals=1, seeds=3)
+    often = train(evals=7, seeds=3)
+    monkeypatch.setattr(lane, "_CHUNK_SECONDS", 0)
+    pd.testing.assert_frame_equal(train(evals=1, seeds=3).curves, whole.curves, check_exact=True)
+    assert often.runs["eval_return"].tolist() == whole.runs["eval_return"].tolist()
+
+
+def test_budgets_round_up_and_evaluations_fire_though_steps_jump_over_them():
+    results = train(total_timesteps=321, evals=3)
+    assert results.curves["step"].tolist() == [96, 224, 352]
+    assert results.runs["steps_done"].item() == results.timing.steps == 352
+    assert train(total_timesteps=40, evals=50).curves["step"].tolist() == [32, 64]
+
+
+def test_noise_differs_across_updates_seeds_and_lanes():
+    results = train("toys:Echo", lr=0, seeds=2, **{"env.box": True, "env.max_steps_in_episode": 8})
+    assert results.curves["train_return"].nunique() == 20
+
+
+def test_a_diverged_run_is_recorded_and_leaves_its_neighbours_alone():
+    mixed, clean = train(seeds=2, grid={"lr": [1e-3, 1e38]}, seed=0), train(seeds=4)
+    assert mixed.runs["status"].tolist() == ["finished"] * 2 + ["diverged"] * 2
+    assert mixed.runs["eval_return"][:2].tolist() == clean.runs["eval_return"][:2].tolist()
+    assert mixed.runs["eval_return"][2:].isna().all()
+    assert mixed.scores["diverged"].tolist() == [0, 2]
+
+
+def test_divergence_within_a_tile_is_dated_to_its_update():
+    results = train("toys:Poisoned", grid={"env.reward": [20, 500, 50, 500.5]}, **{"env.max_steps_in_episode": 100})
+    assert results.runs["steps_done"].tolist() == [64, 320, 192, 320]
+    assert results.runs["status"].tolist() == ["diverged", "finished"] * 2
+    assert [len(curve(results, row)) for row in range(4)] == [2, 10, 6, 10]
+
+
+def test_tally_weights_returns_by_episodes_and_skips_missing_values():
+    tally = Tally.empty(4)
+    for episodes, train_return, x in [(0, np.nan, -4), (1, 10, -2), (3, 2, -6)]:
+        tally = tally.add({"episodes": episodes, "loss": x, "train_return": train_return, "x_max": x})
+    assert_allclose(tally.read(), [4, -4, 4, -2])
+
+
+@pytest.mark.parametrize("shape", [(2, 1), (2, 2)])
+def test_a_team_of_devices_makes_the_same_update(shape):
+    algo, env = jaxpg.PPO(num_envs=8, num_steps=32), jaxpg.make_env("CartPole-v1")
+    state = jax.jit(algo.init)(env, jax.random.key(0))
+    mesh = jax.sharding.Mesh(np.array(jax.devices("cpu")[: np.prod(shape)]).reshape(shape), (team.NETWORKS, team.ROWS))
+    shared = jax.shard_map(algo.update, mesh=mesh, in_specs=jax.P(), out_specs=jax.P(), check_vma=False)
+    alone, together = (jax.jit(update)(env, state) for update in (algo.update, shared))
+    for a, b in zip(*(jax.tree.leaves((s._replace(key=None), m)) for s, m in (alone, together)), strict=True):
+        assert_allclose(a, b, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("seeds", "num_envs", "width"), [(1, 4, 1), (3, 4, 2), (64, 4, 8), (17, 4, 5), (16, 64, 1)])
+def test_tiles_keep_both_cores_busy(seeds, num_envs, width):
+    runs = grid_runs(["ppo"], ["CartPole-v1"], {"seeds": [seeds], "num_envs": [num_envs]})
+    if jax.default_backend() == "cpu":
+        assert plan.tile_width(runs, 2) == width
+    assert [run for tile in plan.cut(runs, width, []) for run in tile.runs] == runs
+
+
+def test_one_program_for_each_shape():
+    grid = {"lr": [1e-3, 1e-2, 1e-3], "num_envs": [16, 64], "env.gravity": [1, 2], "seeds": [3]}
+    assert [len(group) for group in plan.group(grid_runs(["ppo"], ["CartPole-v1"], grid))] == [12, 12]
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_an_update_lowers_for_accelerators_with_no_host_call(platform):
+    algo, env = jaxpg.PPO(), jaxpg.make_env("Pendulum-v1")
+    state = jax.eval_shape(algo.init, env, jax.random.key(0))
+    text = jax.jit(algo.update).trace(env, state).lower(lowering_platforms=(platform,)).as_text()
+    assert "dot_general" in text
+    assert "callback" not in text
+
+
+def test_the_compile_cache_is_private_or_unused(tmp_path, monkeypatch):
+    monkeypatch.setattr(backend.platformdirs, "user_cache_path", lambda name: tmp_path / name)
+    folder = backend.private_cache()
+    assert {os.stat(path).st_mode & 0o777 for path in (folder, folder.parent)} == {0o700}
+    folder.parent.chmod(0o777)
+    assert backend.private_cache() is None
+
+
+def test_an_algorithm_object_takes_no_preset_and_given_settings_win():
+    def settings(algo, **grid):
+        return grid_runs([algo], ["Pendulum-v1"], grid)[0].config.settings
+
+    assert settings("ppo")["gamma"] != 0.99
+    assert settings("ppo", preset=["none"])["gamma"] == settings(jaxpg.PPO())["gamma"] == 0.99
+    assert settings("ppo", GAMMA=[0.5]) == settings("ppo") | {"gamma": 0.5}
+    assert settings(jaxpg.PPO(lr=jnp.float32(0.5)), gamma=[0.25]).items() >= {"lr": 0.5, "gamma": 0.25}.items()

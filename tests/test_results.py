@@ -1,0 +1,145 @@
+import json
+import resource
+import shutil
+import signal
+import time
+
+import filelock
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxpg
+from jaxpg.results.store import Memory, Outcome, Part
+
+SMALL = {"num_envs": 4, "num_steps": 8, "hidden": [8], "total_timesteps": 320, "eval_episodes": 4, "preset": None}
+LONG = ["-m", "jaxpg", "train", "ppo", "Pendulum-v1", "total_timesteps=4e5", "hidden=[16]", "num_envs=4", "num_steps=8"]
+
+
+def train(out, env="Pendulum-v1", **settings):
+    return jaxpg.train("ppo", env, out=out, quiet=True, **SMALL | settings)
+
+
+def same(a, b):
+    pd.testing.assert_frame_equal(a.runs.drop(columns="checkpoint_seconds"), b.runs.drop(columns="checkpoint_seconds"))
+    pd.testing.assert_frame_equal(a.curves, b.curves, check_exact=True)
+
+
+@pytest.mark.quick
+def test_a_moved_folder_loads_as_it_was_trained(tmp_path):
+    in_memory = train(None, seeds=2)
+    train(tmp_path / "a", seeds=2, checkpoint_seconds=0)
+    loaded = jaxpg.load(shutil.move(tmp_path / "a", tmp_path / "é b"))
+    same(loaded, in_memory)
+    obs, policy = np.ones((2, 3)), loaded.policy()
+    assert (policy(obs) == in_memory.policy()(obs)).all()
+    assert (policy.step(policy.initial_state(2), obs, np.zeros(2, bool))[1] == policy(obs)).all()
+    assert {"versions", "device", "matmul_precision"} <= set(loaded.origins[0])
+    with pytest.raises(jaxpg.JaxpgError, match=r"batch of n observations with shape \(n, 3\); got \(3,\)"):
+        policy(obs[0])
+
+
+def test_a_folder_only_grows(tmp_path):
+    first = train(tmp_path, seeds=2)
+    before = first.runs
+    assert train(tmp_path, seeds=2).timing is None
+    more = train(tmp_path, seeds=3, grid={"lr": [1e-3, 1e-2]})
+    assert more.timing.steps == 4 * 320
+    pd.testing.assert_frame_equal(more.runs[:2], before)
+    with pytest.raises(jaxpg.JaxpgError, match=r"lr=0\.01, where this command has lr=0\.001"):
+        train(tmp_path, seeds=3)
+    with pytest.raises(jaxpg.JaxpgError, match="seed 2, which this command leaves out"):
+        train(tmp_path, seeds=2, grid={"lr": [1e-3, 1e-2]})
+    same(jaxpg.load(tmp_path), more)
+
+
+def test_edited_code_is_not_taken_for_finished(tmp_path, monkeypatch):
+    import toys
+
+    train(tmp_path, toys.Constant())
+    monkeypatch.setattr(toys.Constant, "transition", lambda *_: (2.0, False))
+    with pytest.raises(jaxpg.JaxpgError, match="before their code changed"):
+        train(tmp_path, toys.Constant())
+
+
+def test_unusable_folders_are_named(tmp_path):
+    with pytest.raises(jaxpg.JaxpgError, match="not a results folder"):
+        jaxpg.load(tmp_path)
+    with filelock.FileLock(tmp_path / ".lock"), pytest.raises(jaxpg.JaxpgError, match="Another job"):
+        train(tmp_path)
+    (tmp_path / "checkpoints").mkdir()
+    with pytest.raises(jaxpg.JaxpgError, match="Use another folder"):
+        train(tmp_path)
+    (tmp_path / "job.json").write_text(json.dumps({"format": 99}))
+    with pytest.raises(jaxpg.JaxpgError, match="Upgrade jaxpg"):
+        jaxpg.load(tmp_path)
+    with pytest.raises(jaxpg.JaxpgError, match="Cannot write to"):
+        train(tmp_path / "job.json")
+
+
+def made_up(returns):
+    """Results in which each (env, lr) has these returns for its seeds, and every curve starts at 0."""
+    store, configs, outcomes = Memory(), {}, []
+    for id, ((env, lr), values) in enumerate(returns.items()):
+        settings = {"algo": "ppo", "env": env, "lr": lr}
+        configs[str(id)] = {"settings": settings, "options": {}, "seeds": list(range(len(values)))}
+        for seed, value in enumerate(values):
+            curve = {name: np.array([0, value]) for name in ("eval_return", "train_return", "seconds")}
+            status, policy = ("diverged", None) if np.isnan(value) else ("finished", ({}, {}))
+            outcomes.append(Outcome(f"{id}-{seed}", status, 2, curve | {"step": np.array([1, 2])}, policy))
+    store.writing({"configs": configs})
+    store.add(Part.of(outcomes, {"worker": "here"}))
+    return jaxpg.Results(store)
+
+
+def test_best_is_judged_over_seeds_with_divergence_as_failure():
+    results = made_up({("A", 1): [500, np.nan], ("A", 2): [499, 100], ("A", 3): [400, 410], ("B", 1): [900, 901]})
+    assert results.scores["score"].tolist() == [405, 299.5, 250, 900.5]
+    assert results._best_run({"env": "a"}) == "2-1"
+    with pytest.raises(jaxpg.JaxpgError, match=r"policy\(env='A'\)"):
+        results.policy()
+    with pytest.raises(jaxpg.JaxpgError, match="is diverged"):
+        results.policy("0-1")
+
+
+def test_tables_load_without_jax(tmp_path, python):
+    train(tmp_path / "out")
+    code = "import sys, jaxpg; print(len(jaxpg.load('out').curves), 'jax' in sys.modules)"
+    assert python("-c", code)[1].split() == ["10", "False"]
+
+
+def wait_for_checkpoint(process, folder):
+    deadline = time.monotonic() + 120
+    while not [path for path in folder.glob("checkpoints/*/*") if path.name.isdigit()]:
+        assert process.poll() is None
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def test_an_interrupted_or_killed_job_ends_with_the_same_bits(tmp_path, spawn, python):
+    assert python(*LONG, "--out", "whole")[0] == 0
+    for name, number, status in [("stopped", signal.SIGINT, 130), ("killed", signal.SIGKILL, -9)]:
+        process = spawn(*LONG, "checkpoint_seconds=0", "--out", name)
+        wait_for_checkpoint(process, tmp_path / name)
+        process.send_signal(number)
+        errors = process.communicate(timeout=60)[1]
+        assert process.returncode == status
+        assert ("run the same command to go on" in errors) == (number == signal.SIGINT)
+        assert jaxpg.load(tmp_path / name).runs["status"].item() == "unfinished"
+        status, out, _ = python(*LONG, "--out", name)
+        assert status == 0
+        assert "Trained 400,000 steps" not in out
+        same(jaxpg.load(tmp_path / name), jaxpg.load(tmp_path / "whole"))
+
+
+@pytest.mark.parametrize("period", ["0", "none"])
+def test_a_failed_save_exits_non_zero(tmp_path, python, period):
+    limit = f"import resource; resource.setrlimit({resource.RLIMIT_FSIZE}, (2000, 2000)); import jaxpg.__main__"
+    status, _, errors = python("-c", limit, *LONG[2:], f"checkpoint_seconds={period}", "--out", "full", env=NO_CACHE)
+    assert status == 2
+    assert errors.splitlines()[-1].startswith("Error: Cannot write")
+    assert jaxpg.load(tmp_path / "full").runs["status"].item() == "unfinished"
+
+
+NO_CACHE = {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+"""A limit on file size would leave torn entries in the compile cache."""
