@@ -1,0 +1,51 @@
+"""Rejax with evaluation removed. The `split` variant divides its runs over one device a core, with `pmap`."""
+
+import os
+import time
+
+import jax
+from serve import JOB, serve
+
+SPLIT = "split" in JOB["variant"]
+if SPLIT:
+    jax.config.update("jax_num_cpu_devices", len(os.sched_getaffinity(0)))
+
+import rejax  # noqa: E402  (importing gymnax starts the back end)
+
+
+def ppo(settings):
+    same = ("num_envs", "num_steps", "num_minibatches", "gamma", "gae_lambda", "clip_eps", "ent_coef", "max_grad_norm")
+    return rejax.PPO, {name: settings[name] for name in same} | {
+        "num_epochs": settings["update_epochs"],
+        "agent_kwargs": {"activation": settings["activation"], "hidden_layer_sizes": settings["hidden"]},
+    }
+
+
+cls, config = {"ppo": ppo}[JOB["algo"]](JOB["settings"])
+budget = {"total_timesteps": JOB["steps"], "eval_freq": JOB["steps"], "skip_initial_evaluation": True}
+algo = cls.create(env=JOB["env"], learning_rate=JOB["settings"]["lr"], **budget, **config)
+algo = algo.replace(eval_callback=lambda *_: ())
+
+
+def train(key):
+    state, _ = algo.train(key)
+    return state.actor_ts.params, state.critic_ts.params, state.global_step
+
+
+keys = jax.random.split(jax.random.PRNGKey(0), JOB["runs"])
+if SPLIT:
+    program, keys = jax.pmap(jax.vmap(train)), keys.reshape(jax.local_device_count(), -1, 2)
+else:
+    program, keys = (jax.jit(jax.vmap(train)), keys) if JOB["runs"] > 1 else (jax.jit(train), keys[0])
+began = time.perf_counter()
+compiled = program.lower(keys).compile()
+compile_seconds = time.perf_counter() - began
+
+
+def work():
+    steps = jax.block_until_ready(compiled(keys))[-1]
+    assert (jax.device_get(steps) == JOB["steps"]).all()
+
+
+work()
+serve(compile_seconds, work)
