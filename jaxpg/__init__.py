@@ -4,9 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from jaxpg.algorithms.a2c import A2C as A2C
+    from jaxpg.algorithms.ddpg import DDPG as DDPG
     from jaxpg.algorithms.evaluation import evaluate as evaluate
     from jaxpg.algorithms.policy import Policy as Policy
     from jaxpg.algorithms.ppo import PPO as PPO
+    from jaxpg.algorithms.ppo_kl import PPOKL as PPOKL
+    from jaxpg.algorithms.qac import QActorCritic as QActorCritic
+    from jaxpg.algorithms.reinforce import Reinforce as Reinforce
+    from jaxpg.algorithms.sac import SAC as SAC
+    from jaxpg.algorithms.td3 import TD3 as TD3
+    from jaxpg.algorithms.trpo import TRPO as TRPO
     from jaxpg.engine.backend import configure as configure
     from jaxpg.envs.registry import make_env as make_env
     from jaxpg.errors import JaxpgError as JaxpgError
@@ -16,6 +24,14 @@ if TYPE_CHECKING:
     from jaxpg.sweeps.grid import train as train
 
 _MODULES = {
+    "Reinforce": "algorithms.reinforce",
+    "QActorCritic": "algorithms.qac",
+    "A2C": "algorithms.a2c",
+    "PPOKL": "algorithms.ppo_kl",
+    "TRPO": "algorithms.trpo",
+    "DDPG": "algorithms.ddpg",
+    "TD3": "algorithms.td3",
+    "SAC": "algorithms.sac",
     "PPO": "algorithms.ppo",
     "JaxpgError": "errors",
     "Policy": "algorithms.policy",

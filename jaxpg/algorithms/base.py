@@ -10,10 +10,13 @@ from jax import Array
 from jaxpg.algorithms.learner import Learner
 from jaxpg.algorithms.policy import Policy
 from jaxpg.algorithms.scaling import Scaling
+from jaxpg.core import blocks
+from jaxpg.core.noise import as_gumbel, correlated_normal
 from jaxpg.envs import vector
 from jaxpg.envs.protocol import Env
+from jaxpg.envs.spaces import Box, Discrete
 from jaxpg.errors import JaxpgError
-from jaxpg.networks.models import ACTIVATIONS, MLP, Actor
+from jaxpg.networks.models import ACTIVATIONS, MLP, Critic
 from jaxpg.settings import Configurable, Setting, setting, settings_of
 
 Metrics = dict[str, Array]
@@ -30,6 +33,11 @@ class State(NamedTuple):
     scaling: Scaling
     actor: Learner
     critic: Learner
+    """Empty where there is no critic, or where it shares the actor's trunk."""
+    noise: Array | None
+    """The last value of correlated exploration noise, if that is on."""
+    extra: Any = None
+    """Whatever else an algorithm keeps."""
 
 
 class Algorithm(Configurable, abc.ABC):
@@ -47,7 +55,9 @@ class Algorithm(Configurable, abc.ABC):
     max_grad_norm: float | None = setting(0.5, "Clip each network's gradient to this norm.", above=0)
     normalize_obs: bool = setting(True, "Standardise observations by their running mean and deviation.")
     normalize_reward: bool = setting(True, "Divide rewards by the running size of discounted returns.")
-    bootstrap_time_limit: bool = setting(True, "At a time limit, bootstrap from the final observation.")
+    noise_correlation: float | None = setting(
+        None, "Correlation of exploration noise from one step to the next (Ornstein-Uhlenbeck).", at_least=0, below=1
+    )
     network: str = setting("mlp", "The kind of network.", choices=("mlp",))
     hidden: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", at_least=1)
     activation: str = setting("tanh", "The hidden layers' activation.", choices=ACTIVATIONS)
@@ -82,16 +92,37 @@ class Algorithm(Configurable, abc.ABC):
         if self.steps_per_update > _MOST_ROWS:
             raise JaxpgError(f"num_envs x num_steps must be at most {_MOST_ROWS:,}; got {self.steps_per_update:,}.")
 
-    @abc.abstractmethod
+    @classmethod
+    def handles(cls, actions: Discrete | Box) -> bool:
+        return True
+
     def init(self, env: Env, key: Array) -> State:
         """The state of a new run."""
+        key, env_key, noise_key, actor_key, critic_key = jax.random.split(key, 5)
+        envs = vector.start(env, env_key, self.num_envs)
+        shape = (self.num_envs, env.actions.size)
+        return State(
+            key=key,
+            updates=jnp.zeros((), jnp.uint32),
+            envs=envs,
+            scaling=Scaling.start(envs.obs, self.normalize_obs, self.normalize_reward),
+            actor=self.init_actor(env, actor_key, envs.obs[:1]),
+            critic=self.init_critic(env, critic_key, envs.obs[:1]),
+            noise=None if self.noise_correlation is None else jax.random.normal(noise_key, shape),
+        )
+
+    def init_actor(self, env: Env, key: Array, obs: Array) -> Learner:
+        return Learner.of(self.actor(env).init(key, obs))
+
+    def init_critic(self, env: Env, key: Array, obs: Array) -> Learner:
+        return Learner.of(self.critic().init(key, obs))
 
     @abc.abstractmethod
     def update(self, env: Env, state: State) -> tuple[State, Metrics]:
         """Take `steps_per_update` environment steps and learn from them."""
 
     @abc.abstractmethod
-    def actor(self, env: Env) -> Actor: ...
+    def actor(self, env: Env) -> Any: ...
 
     @property
     @abc.abstractmethod
@@ -102,6 +133,11 @@ class Algorithm(Configurable, abc.ABC):
     @abc.abstractmethod
     def gradient_steps(self) -> int:
         """Gradient steps in one update."""
+
+    @property
+    def networks_learn_apart(self) -> bool:
+        """Whether the actor and the critic take about as long as each other, and neither waits for the other."""
+        return False
 
     @property
     def steps_per_update(self) -> int:
@@ -118,6 +154,25 @@ class Algorithm(Configurable, abc.ABC):
     def torso(self) -> MLP:
         return MLP(self.hidden, self.activation)
 
+    def critic(self) -> Any:
+        return Critic(self.torso())
+
+    def distribution(self, env: Env, state: State, obs: Array) -> Any:
+        """The current policy at observations that are not yet normalised."""
+        return blocks.map_rows(lambda x: self.actor(env).apply(state.actor.params, state.scaling.obs(x)), obs)
+
+    def white_noise(self, env: Env, key: Array) -> Array:
+        """A draw for each step of a rollout: Gumbel for discrete actions and N(0, 1) for a box."""
+        draw = jax.random.gumbel if isinstance(env.actions, Discrete) else jax.random.normal
+        return draw(key, (self.num_steps, self.num_envs, env.actions.size))
+
+    def exploration(self, env: Env, state: State, key: Array) -> tuple[State, Array]:
+        """`white_noise`, or noise of the same distribution that is correlated in time."""
+        if state.noise is None or self.noise_correlation is None:
+            return state, self.white_noise(env, key)
+        normal = correlated_normal(key, state.noise, self.num_steps, self.noise_correlation)
+        return state._replace(noise=normal[-1]), as_gumbel(normal) if isinstance(env.actions, Discrete) else normal
+
     def learning_rates(self, state: State) -> tuple[Array, Array]:
         """The actor's and the critic's rates for the coming update."""
         left = 1 - state.updates * float(self.steps_per_update) / self.total_timesteps
@@ -127,3 +182,18 @@ class Algorithm(Configurable, abc.ABC):
     def policy(self, env: Env, state: State) -> Policy:
         """The greedy policy of `state`, from raw observations to the environment's actions."""
         return Policy(self.actor(env), env.observations, env.actions, state.actor.params, state.scaling.obs_scale)
+
+
+class Bootstrapping(Algorithm):
+    """An algorithm whose critic learns from its own estimates of later states."""
+
+    bootstrap_time_limit: bool = setting(True, "At a time limit, bootstrap from the final observation.")
+
+    def ended(self, steps: vector.Rollout) -> Array:
+        """The steps whose successor is worth nothing."""
+        return steps.terminated if self.bootstrap_time_limit else steps.done
+
+
+def sizes(reward: Array, target: Array, where: Array | None = None) -> Metrics:
+    """The scale that a critic has to follow."""
+    return {"reward_size": jnp.abs(reward).mean(where=where), "target_size": jnp.abs(target).mean(where=where)}

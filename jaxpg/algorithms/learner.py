@@ -1,7 +1,7 @@
 """A network's parameters with their optimiser, and gradient descent on them."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from jaxpg.core import blocks
 from jaxpg.core.shuffle import permutation
 
+T = TypeVar("T")
 Loss = Callable[[Any, Any], tuple[Array, dict[str, Array]]]
 """From parameters and rows of data to a mean loss and metrics."""
 
@@ -26,6 +27,14 @@ class Learner(NamedTuple):
     def of(cls, params: Any) -> Self:
         return cls(params, _ADAM.init(params))
 
+    def descend(
+        self, name: str, loss: Loss, rows: Any, lr: ArrayLike, max_grad_norm: ArrayLike | None
+    ) -> tuple["Learner", dict[str, Array]]:
+        """One step down the gradient of `loss` on `rows`."""
+        grads, metrics = mean_gradient(loss, self.params, rows)
+        learner, norm = self.step(grads, lr, max_grad_norm)
+        return learner, metrics | {f"{name}_grad_norm": norm}
+
     def step(self, grads: Any, lr: ArrayLike, max_grad_norm: ArrayLike | None) -> tuple["Learner", Array]:
         """One clipped Adam step, and the gradient's norm before clipping."""
         norm = optax.tree.norm(grads)
@@ -33,6 +42,27 @@ class Learner(NamedTuple):
             grads = optax.tree.scale(max_grad_norm / jnp.maximum(norm, max_grad_norm), grads)
         direction, opt_state = _ADAM.update(grads, self.opt_state)
         return Learner(optax.tree.add_scale(self.params, jnp.negative(lr), direction), opt_state), norm
+
+
+NO_LEARNER = Learner(None, None)
+
+
+def mean_gradient(loss: Loss, params: Any, rows: Any) -> tuple[Any, dict[str, Array]]:
+    return blocks.mean_rows(lambda block: jax.grad(loss, has_aux=True)(params, block), rows)
+
+
+def learn_if(
+    due: Array | bool, learn: Callable[[T], tuple[T, dict[str, Array]]], nets: T
+) -> tuple[T, dict[str, Array]]:
+    """`learn(nets)` if it is `due`, and otherwise `nets` with NaN metrics.
+
+    Under vmap this selects between the two, which copies `nets`. Keep large state such as replay out of them.
+    """
+    if due is True:
+        return learn(nets)
+    learn = jax.jit(learn)  # one trace serves both the shapes and the branch
+    idle = optax.tree.full_like(jax.eval_shape(learn, nets)[1], jnp.nan)
+    return lax.cond(due, learn, lambda nets: (nets, idle), nets)
 
 
 def minibatches(key: Array, rows: int, epochs: int, count: int) -> Array:
@@ -45,21 +75,24 @@ def fit(
     learner: Learner,
     loss: Loss,
     data: Any,
-    schedule: Array,
+    schedule: Array | None,
     lr: ArrayLike,
     max_grad_norm: ArrayLike | None,
     stop: Callable[[dict[str, Array]], Array] | None = None,
 ) -> tuple[Learner, dict[str, Array]]:
-    """One gradient step for each row of `schedule`. The first minibatch whose metrics meet `stop` ends the fit."""
+    """One gradient step for each row of `schedule`, or with none a single step on all of `data`.
 
-    def gradient(params: Any, index: Array) -> Any:
+    The first minibatch whose metrics meet `stop` ends the fit.
+    """
+    if schedule is None:
+        return learner.descend(name, loss, data, lr, max_grad_norm)
+
+    def loss_at(params: Any, index: Array) -> Any:
         rows = jax.tree.map(lambda x: x.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False), data)
-        return jax.grad(loss, has_aux=True)(params, rows)
+        return loss(params, rows)
 
     def descend(learner: Learner, index: Array) -> tuple[Learner, dict[str, Array]]:
-        grads, metrics = blocks.mean_rows(lambda block: gradient(learner.params, block), index)
-        learner, norm = learner.step(grads, lr, max_grad_norm)
-        return learner, metrics | {f"{name}_grad_norm": norm}
+        return learner.descend(name, loss_at, index, lr, max_grad_norm)
 
     if stop is None:
         learner, metrics = lax.scan(descend, learner, schedule)

@@ -1,4 +1,4 @@
-"""What on-policy algorithms share: the rollout, its advantages, and fitting an actor and a critic to them."""
+"""What on-policy algorithms share: a rollout of the current policy, and losses over its rows."""
 
 import abc
 from collections.abc import Callable
@@ -6,26 +6,20 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxpg.algorithms.base import Algorithm, Metrics, State
-from jaxpg.algorithms.learner import Learner, fit
-from jaxpg.algorithms.scaling import Scaling
-from jaxpg.core import blocks, team
+from jaxpg.algorithms.base import Algorithm, Metrics, State, sizes
+from jaxpg.algorithms.learner import Learner, Loss, fit, minibatches
+from jaxpg.core import team
 from jaxpg.core.distributions import Distribution
-from jaxpg.core.returns import explained_variance, gae, standardize
+from jaxpg.core.returns import explained_variance
 from jaxpg.envs import vector
 from jaxpg.envs.protocol import Env
 from jaxpg.envs.spaces import Discrete
 from jaxpg.envs.vector import Rollout
-from jaxpg.networks.models import Actor, Critic
+from jaxpg.errors import JaxpgError
+from jaxpg.networks.models import Actor
 from jaxpg.settings import setting
-
-
-class Estimates(NamedTuple):
-    log_prob: Array
-    value: Array
-    next_value: Array
 
 
 class Batch(NamedTuple):
@@ -34,134 +28,133 @@ class Batch(NamedTuple):
     obs: Array
     action: Array
     """As sampled, before any clipping to the bounds."""
+    policy: Any
+    """The distribution that it was sampled from."""
     log_prob: Array
     advantage: Array
-    """Standardised over the whole rollout."""
+    """The weight of each row's score."""
     target: Array
+    """What the critic should have said."""
+
+
+PolicyLoss = Callable[[Distribution, Batch], tuple[Array, Metrics]]
 
 
 class OnPolicy(Algorithm):
-    gae_lambda: float = setting(0.95, "GAE's trade of bias (0) against variance (1).", at_least=0, at_most=1)
     ent_coef: float = setting(0.01, "Weight of the entropy bonus.", at_least=0)
     init_std: float = setting(0.5, "Box actions' first standard deviation, in half ranges.", above=0)
 
     @abc.abstractmethod
-    def learn(self, env: Env, state: State, batch: Batch, key: Array) -> tuple[State, Metrics]:
-        """Improve the networks on one batch."""
+    def learn(self, env: Env, state: State, steps: Rollout, key: Array) -> tuple[State, Metrics]:
+        """Improve the networks on one rollout."""
 
-    @abc.abstractmethod
-    def policy_loss(self, policy: Distribution, batch: Batch) -> tuple[Array, Metrics]:
-        """The mean loss of `policy` on some rows of a batch, without the entropy bonus, and its metrics."""
-
-    def actor(self, env: Env) -> Actor:
+    def actor(self, env: Env) -> Any:
         return Actor(self.torso(), "categorical" if isinstance(env.actions, Discrete) else "gaussian", env.actions.size)
 
-    def critic(self) -> Critic:
-        return Critic(self.torso())
+    def init_actor(self, env: Env, key: Array, obs: Array, **options: Any) -> Learner:
+        return Learner.of(self.actor(env).clone(init_std=self.init_std).init(key, obs, **options))
 
-    def init(self, env: Env, key: Array) -> State:
-        key, env_key, actor_key, critic_key = jax.random.split(key, 4)
-        envs = vector.start(env, env_key, self.num_envs)
-        return State(
-            key=key,
-            updates=jnp.zeros((), jnp.uint32),
-            envs=envs,
-            scaling=Scaling.start(envs.obs, self.normalize_obs, self.normalize_reward),
-            actor=Learner.of(self.actor(env).clone(init_std=self.init_std).init(actor_key, envs.obs[:1])),
-            critic=Learner.of(self.critic().init(critic_key, envs.obs[:1])),
-        )
+    @property
+    def gradient_rows(self) -> int:
+        return self.steps_per_update
+
+    @property
+    def gradient_steps(self) -> int:
+        return 1
 
     def update(self, env: Env, state: State) -> tuple[State, Metrics]:
         key, rollout_key, learn_key = jax.random.split(state.key, 3)
         state, steps, episodes = self.collect(env, state, rollout_key)
-        batch, estimates = self.estimate(state, steps)
-        state, losses = self.learn(env, state, batch, learn_key)
+        state, losses = self.learn(env, state, steps, learn_key)
         # Observation statistics move only now, so that learning saw the very inputs that the rollout acted on.
         state = state._replace(key=key, updates=state.updates + 1, scaling=state.scaling.see_obs(steps.obs))
-        return state, episodes | estimates | losses
+        return state, episodes | losses
 
     def collect(self, env: Env, state: State, key: Array) -> tuple[State, Rollout, Metrics]:
-        """Run the actor alone, then the critic once over all that it saw. The rollout's extras are `Estimates`."""
+        """Run the actor alone. The rollout's extras are the distributions that it sampled from, until `digest`."""
         noise_key, env_key = jax.random.split(key)
-        draw = jax.random.gumbel if isinstance(env.actions, Discrete) else jax.random.normal
-        noise = draw(noise_key, (self.num_steps, self.num_envs, env.actions.size))
+        state, noise = self.exploration(env, state, noise_key)
 
         def act(obs: Array, noise: Array) -> tuple[Array, Distribution]:
-            policy: Any = blocks.map_rows(
-                lambda x: self.actor(env).apply(state.actor.params, state.scaling.obs(x)), obs
-            )
+            policy = self.distribution(env, state, obs)
             return policy.sample(noise), policy
 
-        def values(obs: Array) -> Any:
-            return blocks.map_rows(lambda x: self.critic().apply(state.critic.params, state.scaling.obs(x)), obs)
-
-        def digest(steps: Rollout) -> Rollout:
-            value = values(_rows(steps.obs)).reshape(steps.reward.shape)
-            next_value = _next_values(
-                values, value, steps, steps.terminated if self.bootstrap_time_limit else steps.done
-            )
-            return steps._replace(
-                next_obs=None, extras=Estimates(steps.extras.log_prob(steps.action), value, next_value)
-            )
-
-        envs, steps, metrics = vector.rollout(env, state.envs, act, noise, env_key, digest)
+        envs, steps, metrics = vector.rollout(
+            env, state.envs, act, noise, env_key, lambda s: self.digest(env, state, s)
+        )
         return state._replace(envs=envs, scaling=state.scaling.see_rewards(steps, self.gamma)), steps, metrics
 
-    def estimate(self, state: State, steps: Rollout) -> tuple[Batch, Metrics]:
-        """Advantages and value targets by GAE."""
-        log_prob, value, next_value = steps.extras
-        reward = state.scaling.reward(steps.reward)
-        advantage = gae(reward, value, next_value, steps.done, self.gamma, self.gae_lambda)
-        target = advantage + value
-        batch = Batch(state.scaling.obs(steps.obs), steps.action, log_prob, standardize(advantage), target)
-        return jax.tree.map(_rows, batch), {
-            "explained_variance": explained_variance(value, target),
-            "reward_size": jnp.abs(reward).mean(),
-            "target_size": jnp.abs(target).mean(),
-        }
+    def digest(self, env: Env, state: State, steps: Rollout) -> Rollout:
+        """Work that treats each environment's steps on their own, which a team of devices can divide."""
+        return steps
+
+    def policy_loss(self, policy: Distribution, batch: Batch) -> tuple[Array, Metrics]:
+        """The loss on some rows, without the entropy bonus, and its metrics. Here, `-mean(log pi(a|s) A)`."""
+        return -(policy.log_prob(batch.action) * batch.advantage).mean(), {}
+
+    def with_entropy(self, policy_loss: PolicyLoss, policy: Distribution, rows: Batch) -> tuple[Array, Metrics]:
+        (loss, metrics), entropy = policy_loss(policy, rows), policy.entropy().mean()
+        return loss - self.ent_coef * entropy, metrics | {"policy_loss": loss, "entropy": entropy}
+
+    def actor_loss(self, env: Env, policy_loss: PolicyLoss) -> Loss:
+        return lambda params, rows: self.with_entropy(policy_loss, self.actor(env).apply(params, rows.obs), rows)
+
+    def critic_loss(self, params: Any, rows: Batch) -> tuple[Array, Metrics]:
+        return value_loss(self.critic().apply(params, rows.obs), rows.target)
 
     def fit_networks(
-        self, env: Env, state: State, batch: Batch, schedule: Array, stop: Callable[[Metrics], Array] | None = None
+        self,
+        env: Env,
+        state: State,
+        batch: Batch,
+        policy_loss: PolicyLoss,
+        schedule: Array | None = None,
+        stop: Callable[[Metrics], Array] | None = None,
     ) -> tuple[State, Metrics]:
-        """Gradient steps on `policy_loss` and the value loss, over the minibatches in `schedule`."""
-
-        def actor_loss(params: Any, rows: Batch) -> tuple[Array, Metrics]:
-            policy: Any = self.actor(env).apply(params, rows.obs)
-            (loss, metrics), entropy = self.policy_loss(policy, rows), policy.entropy().mean()
-            return loss - self.ent_coef * entropy, metrics | {"policy_loss": loss, "entropy": entropy}
-
-        def critic_loss(params: Any, rows: Batch) -> tuple[Array, Metrics]:
-            value: Any = self.critic().apply(params, rows.obs)
-            loss = 0.5 * jnp.square(value - rows.target).mean()
-            return loss, {"value_loss": loss}
-
-        lr, critic_lr = self.learning_rates(state)
+        """Gradient steps for the actor and the critic: one on the whole batch, or one for each row of `schedule`."""
+        (lr, critic_lr), clip = self.learning_rates(state), self.max_grad_norm
         (actor, actor_metrics), (critic, critic_metrics) = team.both(
-            lambda: fit("actor", state.actor, actor_loss, batch, schedule, lr, self.max_grad_norm, stop),
-            lambda: fit("critic", state.critic, critic_loss, batch, schedule, critic_lr, self.max_grad_norm),
+            lambda: fit("actor", state.actor, self.actor_loss(env, policy_loss), batch, schedule, lr, clip, stop),
+            lambda: fit("critic", state.critic, self.critic_loss, batch, schedule, critic_lr, clip),
         )
         return state._replace(actor=actor, critic=critic), actor_metrics | critic_metrics | {"learning_rate": lr}
 
 
-def _rows(x: Array) -> Array:
-    return x.reshape(-1, *x.shape[2:])
+class Epochs(OnPolicy):
+    """An algorithm that passes over each rollout several times, in shuffled minibatches."""
+
+    update_epochs: int = setting(4, "Passes over each rollout (in trpo and qac, by the critic).", at_least=1)
+    num_minibatches: int = setting(4, "Gradient steps in each pass.", at_least=1)
+
+    def validate(self) -> None:
+        super().validate()
+        if self.steps_per_update % self.num_minibatches:
+            raise JaxpgError(
+                f"num_minibatches={self.num_minibatches} must divide num_envs x num_steps "
+                f"({self.num_envs} x {self.num_steps} = {self.steps_per_update})."
+            )
+
+    @property
+    def gradient_rows(self) -> int:
+        return self.steps_per_update // self.num_minibatches
+
+    @property
+    def gradient_steps(self) -> int:
+        return self.update_epochs * self.num_minibatches
+
+    def schedule(self, key: Array) -> Array:
+        return minibatches(key, self.steps_per_update, self.update_epochs, self.num_minibatches)
 
 
-def _next_values(values: Callable[[Array], Array], value: Array, steps: Rollout, ended: Array) -> Array:
-    """The value of each step's true successor, and 0 where the task `ended`.
+def value_loss(value: Array, target: Array) -> tuple[Array, Metrics]:
+    loss = 0.5 * jnp.square(value - target).mean()
+    return loss, {"value_loss": loss}
 
-    Most successors are the next row of `value`. The critic runs again only for the last step and for time limits,
-    each pass of the loop serving one such step in every environment.
-    """
-    time = jnp.arange(len(value))[:, None]
 
-    def fill(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        next_value, missing = carry
-        first = missing.argmax(0)
-        filled = missing & (time == first)
-        found = values(steps.next_obs[first, jnp.arange(len(first))])
-        return jnp.where(filled, found, next_value), missing & ~filled
+def critic_health(reward: Array, value: Array, target: Array) -> Metrics:
+    return sizes(reward, target) | {"explained_variance": explained_variance(value, target)}
 
-    missing = (steps.truncated | (time == len(value) - 1)) & ~ended
-    next_value, _ = lax.while_loop(lambda carry: carry[1].any(), fill, (jnp.roll(value, -1, 0), missing))
-    return jnp.where(ended, 0.0, next_value)
+
+def as_rows(tree: Any) -> Any:
+    """Merge the axes of time and environment."""
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), tree)

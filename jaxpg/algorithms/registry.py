@@ -5,12 +5,32 @@ import tomllib
 from importlib import resources
 from typing import Any
 
+from jaxpg.algorithms.a2c import A2C
 from jaxpg.algorithms.base import Algorithm
+from jaxpg.algorithms.ddpg import DDPG
 from jaxpg.algorithms.ppo import PPO
+from jaxpg.algorithms.ppo_kl import PPOKL
+from jaxpg.algorithms.qac import QActorCritic
+from jaxpg.algorithms.reinforce import Reinforce
+from jaxpg.algorithms.sac import SAC
+from jaxpg.algorithms.td3 import TD3
+from jaxpg.algorithms.trpo import TRPO
+from jaxpg.envs.protocol import Env
+from jaxpg.envs.spaces import Discrete
 from jaxpg.errors import JaxpgError
 from jaxpg.names import import_object, match, reference_to
 
-ALGORITHMS: dict[str, type[Algorithm]] = {"ppo": PPO}
+ALGORITHMS: dict[str, type[Algorithm]] = {
+    "reinforce": Reinforce,
+    "qac": QActorCritic,
+    "a2c": A2C,
+    "ppo": PPO,
+    "ppo-kl": PPOKL,
+    "trpo": TRPO,
+    "ddpg": DDPG,
+    "td3": TD3,
+    "sac": SAC,
+}
 
 
 def find_algorithm(algo: Any) -> tuple[str, type[Algorithm]]:
@@ -23,6 +43,16 @@ def find_algorithm(algo: Any) -> tuple[str, type[Algorithm]]:
     if not (isinstance(cls, type) and issubclass(cls, Algorithm)):
         raise JaxpgError(f"{algo!r} is not an algorithm: subclass one of jaxpg's, such as jaxpg.PPO.")
     return next((name for name, known in ALGORITHMS.items() if known is cls), reference_to(cls)), cls
+
+
+def check_actions(algo: type[Algorithm], env: Env) -> None:
+    """Refuse an action space that `algo` cannot handle, and name the algorithms that can."""
+    if algo.handles(env.actions):
+        return
+    able = ", ".join(name for name, cls in ALGORITHMS.items() if cls.handles(env.actions))
+    kind = "discrete" if isinstance(env.actions, Discrete) else "unbounded"
+    name = find_algorithm(algo)[0]
+    raise JaxpgError(f"{name} needs bounded box actions, and {env.name} has {kind} ones. Use one of: {able}.")
 
 
 @functools.cache

@@ -32,6 +32,11 @@ class Categorical(NamedTuple):
         log_probs = self.log_probs
         return -(jnp.exp(log_probs) * log_probs).sum(0)
 
+    def kl(self, other: "Categorical") -> Array:
+        """KL(self || other)."""
+        log_probs = self.log_probs
+        return (jnp.exp(log_probs) * (log_probs - other.log_probs)).sum(0)
+
 
 class Gaussian(NamedTuple):
     """Independent dimensions on the last axis."""
@@ -52,5 +57,39 @@ class Gaussian(NamedTuple):
     def entropy(self) -> Array:
         return (self.log_std + 0.5 + _HALF_LOG_2PI).sum(-1)
 
+    def kl(self, other: "Gaussian") -> Array:
+        """KL(self || other)."""
+        log_ratio = self.log_std - other.log_std
+        score = (self.mean - other.mean) * jnp.exp(-other.log_std)
+        return (0.5 * (jnp.expm1(2 * log_ratio) + score**2) - log_ratio).sum(-1)
+
 
 Distribution = Categorical | Gaussian
+"""What on-policy algorithms learn."""
+
+
+class SquashedGaussian(NamedTuple):
+    """The tanh of a Gaussian."""
+
+    mean: Array
+    log_std: Array
+
+    def sample_and_log_prob(self, normal: Array) -> tuple[Array, Array]:
+        raw = Gaussian(*self).sample(normal)
+        gaussian = -(0.5 * normal**2 + self.log_std + _HALF_LOG_2PI)
+        return jnp.tanh(raw), (gaussian - tanh_log_jacobian(raw)).sum(-1)
+
+    def mode(self) -> Array:
+        return jnp.tanh(self.mean)
+
+
+def tanh_log_jacobian(x: Array) -> Array:
+    """log(1 - tanh(x)^2), in a form that stays finite where tanh rounds to 1."""
+    return 2 * (math.log(2) - x - jax.nn.softplus(-2 * x))
+
+
+class Deterministic(NamedTuple):
+    action: Array
+
+    def mode(self) -> Array:
+        return self.action

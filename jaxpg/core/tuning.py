@@ -18,10 +18,10 @@ class Tuning:
     """Branch around resets on steps that need none. On an accelerator a branch makes the host wait."""
     tile_runs: int = 2048
     """The most runs under one vmap."""
-    tile_envs: int = 1 << 20
-    """Runs join a vmap until it holds this many environments, past which a step's fixed cost no longer matters."""
+    tile_rows: int = 1 << 20
+    """Runs join a vmap until one vector step brings this many rows of work, past which its fixed cost is small."""
     team_rows: int | None = None
-    """Idle cores help with a run when each gets this many rows of gradients between two exchanges."""
+    """Idle cores help with a run when there are this many rows of gradients between two exchanges."""
     compiler_options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
 
@@ -30,7 +30,7 @@ _CPU = Tuning(
     block_rows=256,
     skip_resets=True,
     tile_runs=8,
-    tile_envs=64,
+    tile_rows=32,
     team_rows=2048,
     compiler_options={
         "xla_cpu_prefer_vector_width": 512,

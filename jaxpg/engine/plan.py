@@ -48,10 +48,10 @@ def wanted_team(runs: list[Run]) -> tuple[int, int]:
     if least is None or spare < 2:
         return 1, 1
     algos = [run.config.algo for run in runs]
-    if min(algo.gradient_rows * algo.gradient_steps for algo in algos) < least:
-        return 1, 1
-    shares = min(spare // 2, min(algo.gradient_rows for algo in algos) // least)
-    return 2, 1 << max(0, shares.bit_length() - 1)
+    apart = all(a.networks_learn_apart and a.gradient_rows * a.gradient_steps >= least for a in algos)
+    networks = 2 if apart else 1
+    shares = min(spare // networks, 2 * min(algo.gradient_rows for algo in algos) // least)
+    return networks, 1 << max(0, shares.bit_length() - 1)
 
 
 def lanes(runs: list[Run]) -> list[np.ndarray]:
@@ -76,7 +76,9 @@ def tile_width(runs: list[Run], lane_count: int) -> int:
             f"Lower {', '.join(runs[0].config.algo.memory_settings)} or hidden."
         )
     share = memory // lane_count if jax.default_backend() == "cpu" else memory
-    most = min(tuning().tile_runs, tuning().tile_envs // runs[0].config.algo.num_envs, share // (2 * needed))
+    algo = runs[0].config.algo
+    rows = max(algo.num_envs, algo.gradient_rows * algo.gradient_steps // (4 * algo.num_steps))
+    most = min(tuning().tile_runs, tuning().tile_rows // rows, share // (2 * needed))
     tiles = math.ceil(len(runs) / max(most, 1) / lane_count) * lane_count
     return math.ceil(len(runs) / tiles)
 

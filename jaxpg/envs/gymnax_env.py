@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import math
 from typing import Any
 
 import jax
@@ -80,7 +81,7 @@ class GymnaxEnv(Env):
         """`origin` is a gymnax environment, its class, or a function that returns one (or one and its params)."""
         source = _Source(origin)
         source = _with_arguments(source, {key: value for key, value in settings.items() if key in source.defaults})
-        return cls(name, source, _floats_as_declared(_build(source)[1] if params is None else params))
+        return cls(name, source, _typed_as_declared(_build(source)[1] if params is None else params))
 
     @property
     def gymnax(self) -> Any:
@@ -170,7 +171,7 @@ class GymnaxEnv(Env):
         if source != self._source:  # default parameters may follow from the arguments; keep only those that were set
             old = _fields(_build(self._source)[1])
             changes = {k: v for k, v in _fields(params).items() if not _equal(v, old[k])} | changes
-            params = _floats_as_declared(_build(source)[1])
+            params = _typed_as_declared(_build(source)[1])
         changes = {key: value for key, value in changes.items() if key in _fields(params)}
         return GymnaxEnv(self.name, source, dataclasses.replace(params, **changes) if changes else params)
 
@@ -197,13 +198,16 @@ def _equal(a: Any, b: Any) -> bool:
     return a is b or (not isinstance(a, jax.core.Tracer) and np.array_equal(a, b))
 
 
-def _floats_as_declared(params: Any) -> Any:
-    """Make `g: float = 10` a float, so that it is data and takes fractions."""
-    whole = {name for name, value in _fields(params).items() if type(value) is int}
-    names = (
-        [f.name for f in dataclasses.fields(params) if f.name in whole and f.type in (float, "float")] if whole else []
-    )
-    return dataclasses.replace(params, **{name: float(getattr(params, name)) for name in names}) if names else params
+def _typed_as_declared(params: Any) -> Any:
+    """Make `g: float = 10` a float, so that it is data and takes fractions, and the time limit a whole number."""
+    values = _fields(params)
+    declared = {field.name: field.type for field in dataclasses.fields(params)} if values else {}
+    changes: dict[str, Any] = {
+        n: float(x) for n, x in values.items() if type(x) is int and declared[n] in (float, "float")
+    }
+    if isinstance(limit := values.get("max_steps_in_episode"), int | float):
+        changes["max_steps_in_episode"] = math.ceil(min(limit, 2**31 - 1))
+    return dataclasses.replace(params, **changes) if changes else params
 
 
 def _like(current: Any, name: str, value: Any) -> Any:

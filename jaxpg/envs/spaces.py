@@ -31,12 +31,19 @@ class Box(struct.PyTreeNode):
     def size(self) -> int:
         return math.prod(self.low.shape)
 
+    @property
+    def bounded(self) -> Array:
+        return (self.low > -_UNBOUNDED) & (self.high < _UNBOUNDED)
+
     def to_env(self, action: Array) -> Array:
         """Stretch a batch of flat actions onto the bounds and clip it. An unbounded dimension is not stretched."""
-        bounded = (self.low > -_UNBOUNDED) & (self.high < _UNBOUNDED)
-        centre = jnp.where(bounded, (self.high + self.low) / 2, jnp.clip(0.0, self.low, self.high))
-        radius = jnp.where(bounded, (self.high - self.low) / 2, 1.0)
+        centre = jnp.where(self.bounded, (self.high + self.low) / 2, jnp.clip(0.0, self.low, self.high))
+        radius = jnp.where(self.bounded, (self.high - self.low) / 2, 1.0)
         return jnp.clip(centre + radius * action.reshape(len(action), *self.low.shape), self.low, self.high)
+
+    def clip(self, action: Array) -> Array:
+        """A batch of flat actions, less what `to_env` would clip off the bounded dimensions."""
+        return jnp.where(self.bounded.ravel(), jnp.clip(action, -1.0, 1.0), action)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxpg.core.distributions import Categorical, Distribution, Gaussian
+from jaxpg.core.distributions import Categorical, Deterministic, Distribution, Gaussian, SquashedGaussian
 
 ACTIVATIONS = ("tanh", "relu", "swish", "elu", "gelu")
 
@@ -42,7 +42,11 @@ class MLP(nn.Module):
 
 
 class Actor(nn.Module):
-    """Observations to a distribution over `size` discrete actions or box dimensions. It starts close to uniform."""
+    """Observations to a distribution over `size` discrete actions or box dimensions. It starts with no preference.
+
+    `head` is categorical, gaussian, squashed or deterministic. With `value`, the result is a pair of the distribution
+    and a value from the same torso.
+    """
 
     torso: MLP
     head: str
@@ -50,19 +54,28 @@ class Actor(nn.Module):
     init_std: ArrayLike = 1.0
 
     @nn.compact
-    def __call__(self, obs: Array) -> Distribution:
-        output = Dense(self.size, 0.01)(self.torso(obs)).T
+    def __call__(self, obs: Array, value: bool = False) -> Distribution | Deterministic | SquashedGaussian | tuple:
+        features = self.torso(obs)
+        output = Dense(self.size * (2 if self.head == "squashed" else 1), 0.01, name="output")(features).T
+        policy: Distribution | Deterministic | SquashedGaussian
         if self.head == "categorical":
-            return Categorical(output)
-        log_std = self.param("log_std", nn.initializers.constant(jnp.log(self.init_std)), (self.size,))
-        return Gaussian(output, jnp.broadcast_to(log_std, output.shape))
+            policy = Categorical(output)
+        elif self.head == "deterministic":
+            policy = Deterministic(jnp.tanh(output))
+        elif self.head == "squashed":
+            mean, raw = jnp.split(output, 2, axis=-1)
+            policy = SquashedGaussian(mean, 7 * nn.sigmoid(raw + 0.5) - 5)  # log_std in (-5, 2), from about -0.6
+        else:
+            log_std = self.param("log_std", nn.initializers.constant(jnp.log(self.init_std)), (self.size,))
+            policy = Gaussian(output, jnp.broadcast_to(log_std, output.shape))
+        return (policy, Dense(1, 0.01, name="value")(features)[0]) if value else policy
 
 
 class Critic(nn.Module):
-    """Observations to one value each."""
+    """One value for each row: V(s) from observations, or Q(s, a) from observations and actions."""
 
     torso: MLP
 
     @nn.compact
-    def __call__(self, obs: Array) -> Array:
-        return Dense(1, 1.0)(self.torso(obs))[0]
+    def __call__(self, *inputs: Array) -> Array:
+        return Dense(1, 0.01, name="output")(self.torso(jnp.concatenate(inputs, axis=-1)))[0]

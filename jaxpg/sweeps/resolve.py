@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from jaxpg.algorithms.base import Algorithm
-from jaxpg.algorithms.registry import ALGORITHMS, find_algorithm, presets
+from jaxpg.algorithms.registry import ALGORITHMS, check_actions, find_algorithm, presets
 from jaxpg.engine.runs import Config, Run, RunSettings
 from jaxpg.envs import registry
 from jaxpg.envs.protocol import Env
@@ -32,6 +32,7 @@ def grid_runs(algos: Sequence[Any], envs: Sequence[Any], grid: Mapping[str, Sequ
     runs: dict[str, Run] = {}
     environments = _environments(envs, env_given)
     for (algo, (name, cls)), env in itertools.product(zip(algos, found, strict=True), environments):
+        check_actions(cls, env)
         for options in (RunSettings(**point) for point in _points(_only(given, settings_of(RunSettings)))):
             base = algo.settings if isinstance(algo, Algorithm) else _preset(name, env, options)
             for point in _points(_only(given, settings_of(cls))):

@@ -1,0 +1,62 @@
+"""Advantages from a bootstrapped critic V(s), for A2C, both PPOs and TRPO."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxpg.algorithms.base import Bootstrapping, Metrics, State
+from jaxpg.algorithms.on_policy import Batch, OnPolicy, as_rows, critic_health
+from jaxpg.core import blocks
+from jaxpg.core.returns import gae, standardize
+from jaxpg.envs.protocol import Env
+from jaxpg.envs.vector import Rollout
+from jaxpg.settings import setting
+
+
+class AdvantageActorCritic(OnPolicy, Bootstrapping):
+    gae_lambda: float = setting(0.95, "The trade of bias (0) against variance (1, n-step).", at_least=0, at_most=1)
+
+    def value(self, env: Env, state: State, obs: Array) -> Array:
+        """V at normalised observations."""
+        return self.critic().apply(state.critic.params, obs)
+
+    def digest(self, env: Env, state: State, steps: Rollout) -> Rollout:
+        """Run the critic once over all that the actor saw."""
+
+        def values(obs: Array) -> Array:
+            return blocks.map_rows(lambda x: self.value(env, state, state.scaling.obs(x)), obs)
+
+        value = values(as_rows(steps.obs)).reshape(steps.reward.shape)
+        next_value = _next_values(values, value, steps, self.ended(steps))
+        policy = steps.extras
+        return steps._replace(next_obs=None, extras=(policy, policy.log_prob(steps.action), value, next_value))
+
+    def estimate(self, state: State, steps: Rollout) -> tuple[Batch, Metrics]:
+        """Value targets by GAE, and advantages standardised over the whole rollout."""
+        policy, log_prob, value, next_value = steps.extras
+        reward = state.scaling.reward(steps.reward)
+        advantage = gae(reward, value, next_value, steps.done, self.gamma, self.gae_lambda)
+        target = advantage + value
+        batch = Batch(state.scaling.obs(steps.obs), steps.action, policy, log_prob, standardize(advantage), target)
+        return as_rows(batch), critic_health(reward, value, target)
+
+
+def _next_values(values: Callable[[Array], Array], value: Array, steps: Rollout, ended: Array) -> Array:
+    """The value of each step's true successor, and 0 where the task `ended`.
+
+    Most successors are the next row of `value`. The critic runs again only for the last step and for time limits,
+    each pass of the loop serving one such step in every environment.
+    """
+    time = jnp.arange(len(value))[:, None]
+
+    def fill(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        next_value, missing = carry
+        first = missing.argmax(0)
+        filled = missing & (time == first)
+        found = values(steps.next_obs[first, jnp.arange(len(first))])
+        return jnp.where(filled, found, next_value), missing & ~filled
+
+    missing = (steps.truncated | (time == len(value) - 1)) & ~ended
+    next_value, _ = lax.while_loop(lambda carry: carry[1].any(), fill, (jnp.roll(value, -1, 0), missing))
+    return jnp.where(ended, 0.0, next_value)
