@@ -12,6 +12,8 @@ HOME = Path(__file__).parent / ".peers"
 
 def requirements(peer, extra=None):
     """Rejax needs a gymnax older than ours. It gets the same jax as jaxpg, with the same accelerator plug-ins."""
+    if peer == "sb3":
+        return ["stable-baselines3==2.9.2", "sb3-contrib==2.9.2", "torch==2.13.0"]
     installed = {dist.name.lower().replace("_", "-"): dist.version for dist in metadata.distributions()}
     ours = [
         f"{name}=={version}"
@@ -19,7 +21,7 @@ def requirements(peer, extra=None):
         if name.startswith(("jax-cuda", "nvidia-", "libtpu"))
     ]
     jax = f"jax{f'[{extra}]' if extra else ''}=={installed['jax']}"
-    return {"rejax": ["rejax==0.1.3", "gymnax==0.0.9", jax, f"jaxlib=={installed['jaxlib']}", *ours]}[peer]
+    return ["rejax==0.1.3", "gymnax==0.0.9", jax, f"jaxlib=={installed['jaxlib']}", *ours]
 
 
 def python_for(peer, wheels=None):
@@ -38,7 +40,7 @@ def python_for(peer, wheels=None):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("wheels", help="the folder to fill; use the same Python version as the other machine")
-    parser.add_argument("--peer", default="rejax")
+    parser.add_argument("--peer", choices=["rejax", "sb3"], default="rejax")
     parser.add_argument("--extra", help="jax's extra for the other machine, such as cuda13")
     args = parser.parse_args()
     wanted = requirements(args.peer, args.extra)

@@ -30,9 +30,17 @@ class Workload:
     @property
     def flops_per_step(self):
         """The matrix products that one environment step needs, forward and backward."""
-        obs, actions = SIZES[self.env]
-        actor, critic = _passes(obs, actions), _passes(obs, 1)
-        return actor.forward + critic.forward + self.settings["update_epochs"] * (actor.gradient + critic.gradient)
+        (obs, actions), settings = SIZES[self.env], self.settings
+        actor, value, q = _passes(obs, actions), _passes(obs, 1), _passes(obs + actions, 1)
+        if self.algo in ("ddpg", "td3"):
+            critics = 2 if self.algo == "td3" else 1
+            row = actor.forward + critics * (q.forward + q.gradient) + actor.gradient + 2 * q.forward
+            return actor.forward + row * settings["batch_size"] * settings["updates_per_step"] / settings["num_envs"]
+        rollout, epochs = actor.forward + value.forward, settings.get("update_epochs", 1)
+        if self.algo == "trpo":  # a Fisher product is a tangent pass and a backward pass; then one line-search try
+            fisher = settings["cg_iters"] * 2 * (actor.gradient - actor.forward)
+            return rollout + actor.gradient + fisher + actor.forward + epochs * value.gradient
+        return rollout + epochs * (actor.gradient + value.gradient)
 
 
 @dataclasses.dataclass
@@ -53,10 +61,41 @@ def _ppo(env, runs, updates, num_envs, num_steps, num_minibatches, activation="t
     return Workload("ppo", env, runs, updates, SHARED | PPO | shape, peers)
 
 
+def _a2c(updates, num_envs, peers):
+    own = {
+        "num_envs": num_envs,
+        "num_steps": 16,
+        "lr": 7e-4,
+        "gae_lambda": 0.95,
+        "ent_coef": 0.01,
+        "max_grad_norm": 0.5,
+    }
+    return Workload("a2c", "CartPole-v1", 1, updates, SHARED | own, peers)
+
+
+def _trpo(updates, num_envs, peers):
+    own = {"num_envs": num_envs, "num_steps": 64, "update_epochs": 4, "num_minibatches": 8, "lr": 1e-3}
+    region = {"gae_lambda": 0.95, "cg_iters": 10, "cg_damping": 0.1, "max_kl": 0.01, "line_search_decay": 0.8}
+    return Workload("trpo", "CartPole-v1", 1, updates, SHARED | own | region, peers)
+
+
+def _replay(algo, runs, updates, peers, **own):
+    common = {"num_steps": 1, "learning_starts": 0, "lr": 3e-4, "tau": 0.005, "activation": "relu"}
+    return Workload(algo, "Pendulum-v1", runs, updates, SHARED | common | own, peers)
+
+
+TD3 = {"num_envs": 16, "batch_size": 256, "buffer_size": 131_072, "updates_per_step": 1, "policy_delay": 1}
+DDPG = {"num_envs": 4096, "batch_size": 4096, "buffer_size": 1_000_000, "updates_per_step": 4}
 WORKLOADS = {
     "sweep": _ppo("CartPole-v1", 64, 64, 4, 128, 4),
     "wide": _ppo("CartPole-v1", 1, 32, 2048, 32, 8),
     "single": _ppo("CartPole-v1", 1, 1536, 4, 128, 4),
     "minatar": _ppo("Breakout-MinAtar", 1, 64, 64, 128, 8, "relu"),
     "pendulum": _ppo("Pendulum-v1", 16, 32, 64, 64, 8),
+    "a2c": _a2c(256, 256, ("sb3",)),
+    "trpo": _trpo(24, 256, ("sb3",)),
+    "td3": _replay("td3", 16, 800, ("rejax-repaired", "rejax-repaired-split", "rejax"), **TD3),
+    "a2c-wide": _a2c(64, 4096, ()),
+    "trpo-wide": _trpo(4, 4096, ()),
+    "ddpg-wide": _replay("ddpg", 1, 256, (), **DDPG),
 }

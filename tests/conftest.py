@@ -9,6 +9,7 @@ from hypothesis import settings
 
 import jaxpg
 
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")  # most of the tests' time is compiling
 jax.config.update("jax_num_cpu_devices", 4)
 jaxpg.configure()
 

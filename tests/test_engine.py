@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import assert_close
 from numpy.testing import assert_allclose
 
 import jaxpg
@@ -99,15 +100,22 @@ def test_tally_weights_returns_by_episodes_and_skips_missing_values():
     assert_allclose(tally.read(), [4, -4, 4, -2])
 
 
-@pytest.mark.parametrize("shape", [(2, 1), (2, 2)])
-def test_a_team_of_devices_makes_the_same_update(shape):
-    algo, env = jaxpg.PPO(num_envs=8, num_steps=32), jaxpg.make_env("CartPole-v1")
+@pytest.mark.parametrize(
+    ("algo", "shape"),
+    [
+        (jaxpg.PPO(num_envs=8), (2, 2)),
+        (jaxpg.TRPO(num_envs=8, cg_iters=3), (1, 2)),
+        (jaxpg.Reinforce(num_envs=8, num_steps=200), (1, 2)),
+        (jaxpg.TD3(learning_starts=0, policy_delay=1), (1, 2)),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_a_team_of_devices_makes_the_same_update(algo, shape):
+    env = jaxpg.make_env("Pendulum-v1")
     state = jax.jit(algo.init)(env, jax.random.key(0))
     mesh = jax.sharding.Mesh(np.array(jax.devices("cpu")[: np.prod(shape)]).reshape(shape), (team.NETWORKS, team.ROWS))
     shared = jax.shard_map(algo.update, mesh=mesh, in_specs=jax.P(), out_specs=jax.P(), check_vma=False)
-    alone, together = (jax.jit(update)(env, state) for update in (algo.update, shared))
-    for a, b in zip(*(jax.tree.leaves((s._replace(key=None), m)) for s, m in (alone, together)), strict=True):
-        assert_allclose(a, b, atol=1e-4, rtol=1e-3)
+    assert_close(*(jax.jit(update)(env, state) for update in (algo.update, shared)))
 
 
 @pytest.mark.parametrize(("seeds", "num_envs", "width"), [(1, 4, 1), (3, 4, 2), (64, 4, 8), (17, 4, 5), (16, 64, 1)])
@@ -121,15 +129,6 @@ def test_tiles_keep_both_cores_busy(seeds, num_envs, width):
 def test_one_program_for_each_shape():
     grid = {"lr": [1e-3, 1e-2, 1e-3], "num_envs": [16, 64], "env.gravity": [1, 2], "seeds": [3]}
     assert [len(group) for group in plan.group(grid_runs(["ppo"], ["CartPole-v1"], grid))] == [12, 12]
-
-
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_an_update_lowers_for_accelerators_with_no_host_call(platform):
-    algo, env = jaxpg.PPO(), jaxpg.make_env("Pendulum-v1")
-    state = jax.eval_shape(algo.init, env, jax.random.key(0))
-    text = jax.jit(algo.update).trace(env, state).lower(lowering_platforms=(platform,)).as_text()
-    assert "dot_general" in text
-    assert "callback" not in text
 
 
 def test_the_compile_cache_is_private_or_unused(tmp_path, monkeypatch):

@@ -2,28 +2,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from helpers import KEY, RAW, linear, run
 from numpy.testing import assert_allclose
 
 import jaxpg
-from jaxpg.algorithms.learner import Learner, minibatches
+from jaxpg.algorithms.learner import minibatches
 from jaxpg.algorithms.on_policy import Batch
 from jaxpg.core.distributions import Categorical
-
-KEY = jax.random.key(0)
-RAW = {"normalize_obs": False, "normalize_reward": False}
-
-
-def run(algo, env, updates):
-    def loop(algo, env):
-        return jax.lax.scan(lambda state, _: algo.update(env, state), algo.init(env, KEY), length=updates)
-
-    return jax.jit(loop)(algo, env)
-
-
-def linear(learner, slope, intercept):
-    """A network with no hidden layer, set by hand."""
-    layer = {"kernel": jnp.full((1, 1), float(slope)), "bias": jnp.full(1, float(intercept))}
-    return Learner.of({"params": learner.params["params"] | {"Dense_0": layer}})
 
 
 @pytest.mark.quick
@@ -34,7 +19,7 @@ def test_a_time_limit_bootstraps_from_the_final_observation(bootstrap, target):
 
     def targets():
         state = algo.init(env, KEY)
-        state = state._replace(critic=linear(state.critic, 3.5, 3))  # V(after reset) = 3 and V(final) = 10
+        state = state._replace(critic=linear(state.critic, [3.5], 3))  # V(after reset) = 3 and V(final) = 10
         return algo.estimate(*algo.collect(env, state, KEY)[:2])[0].target.reshape(6, 2)
 
     assert_allclose(jax.jit(targets)()[1::2], target, rtol=1e-6)
@@ -43,7 +28,7 @@ def test_a_time_limit_bootstraps_from_the_final_observation(bootstrap, target):
 def test_the_environment_gets_a_clipped_action_and_the_batch_the_drawn_one(monkeypatch):
     algo, env = jaxpg.PPO(num_envs=1, num_steps=4, hidden=[], init_std=1, **RAW), jaxpg.make_env("toys:Echo", box=True)
     state = jax.jit(algo.init)(env, KEY)
-    state = state._replace(actor=linear(state.actor, 0, 0))
+    state = state._replace(actor=linear(state.actor, [0], 0))
     monkeypatch.setattr(jax.random, "normal", lambda key, shape: jnp.full(shape, 3.0))
     state, steps, _ = jax.jit(algo.collect)(env, state, KEY)
     assert (steps.reward == 2).all()
@@ -59,7 +44,7 @@ def test_the_first_minibatch_has_ratio_one_under_normalisation(name):
 
 def test_the_clipped_loss_by_hand():
     old = jnp.log(jnp.array([0.25, 0.25, 1.0, 1.0]))  # ratios 2, 2, 0.5 and 0.5
-    batch = Batch(None, jnp.zeros(4, int), old, jnp.array([1.0, -1, 1, -1]), None)
+    batch = Batch(None, jnp.zeros(4, int), None, old, jnp.array([1.0, -1, 1, -1]), None)
     loss, metrics = jaxpg.PPO().policy_loss(Categorical(jnp.zeros((4, 2))), batch)
     assert_allclose(loss, -(1.2 - 2 + 0.5 - 0.8) / 4, rtol=1e-6)
     assert_allclose([metrics[name] for name in ("clip_fraction", "ratio_max", "approx_kl")], [1, 2, 0.25], rtol=1e-6)
@@ -102,6 +87,21 @@ def test_no_training_return_before_an_episode_ends():
     assert metrics["train_return"][12] < -500
 
 
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_staggering_spreads_episodes_bootstraps_its_cuts_and_reports_only_whole_episodes(wrapped):
+    import toys
+    from gymnax.wrappers import FlattenObservationWrapper
+
+    algo = jaxpg.PPO(num_envs=4, num_steps=5, hidden=[], bootstrap_time_limit=False)
+    env = jaxpg.make_env(FlattenObservationWrapper(toys.Clock()) if wrapped else toys.Clock, max_steps_in_episode=8)
+    steps = jax.jit(lambda: algo.collect(env, algo.init(env, KEY), KEY)[1])()
+    assert np.argwhere(steps.truncated).tolist() == [[1, 1], [3, 2]]
+    assert not algo.ended(steps).any()
+    state, metrics = run(algo, env, 3)
+    assert state.envs.obs.ravel().tolist() == [7, 5, 3, 1]
+    assert_allclose(metrics["train_return"], [np.nan, 8, 8])
+
+
 def test_target_kl_stops_the_actor_and_not_the_critic():
     algo, env = jaxpg.PPO(lr=0.01), jaxpg.make_env("CartPole-v1")
     state, metrics = jax.vmap(lambda kl: run(algo.replace(target_kl=kl), env, 1))(jnp.array([1e-6, 1e6]))
@@ -120,3 +120,26 @@ def test_evaluation_does_not_favour_short_episodes():
 @pytest.mark.parametrize(("env", "score"), [("CartPole-v1", 495), ("Pendulum-v1", -175)])
 def test_presets_reach_their_scores(env, score):
     assert jaxpg.train("ppo", env, seeds=8, quiet=True).runs["eval_return"].median() >= score
+
+
+def test_the_kl_penalty_rises_above_the_target_and_falls_below_it():
+    algo, env = jaxpg.PPOKL(kl_coef=3), jaxpg.make_env("CartPole-v1")
+    _, metrics = jax.vmap(lambda kl: run(algo.replace(target_kl=kl), env, 3))(jnp.array([1e-9, 10.0]))
+    assert metrics["kl_coefficient"].tolist() == [[3, 6, 12], [3, 1.5, 0.75]]
+
+
+def test_the_kl_penalty_holds_updates_near_the_target():
+    algo, env = jaxpg.PPOKL(lr=3e-3), jaxpg.make_env("Pendulum-v1")
+    _, metrics = jax.vmap(lambda kl: run(algo.replace(target_kl=kl), env, 30))(jnp.array([1e-3, 1e-2]))
+    assert_allclose(np.median(metrics["kl"][:, 10:], axis=1), [1e-3, 1e-2], rtol=0.5)
+
+
+@pytest.mark.parametrize("cls", [jaxpg.A2C, jaxpg.PPO, jaxpg.PPOKL])
+def test_a_shared_trunk_is_one_network_that_learns_policy_and_value(cls):
+    algo = cls(shared_trunk=True, gamma=0.5, lr=3e-3, critic_lr=0, hidden=[16], **RAW)
+    env = jaxpg.make_env("toys:Delayed")
+    state, _ = jax.vmap(lambda vf_coef: run(algo.replace(vf_coef=vf_coef), env, 250))(jnp.array([0.5, 0]))
+    policy, value = jax.vmap(lambda params: algo.actor(env).apply(params, jnp.zeros((1, 2)), True))(state.actor.params)
+    assert not jax.tree.leaves(state.critic)
+    assert policy.mode()[0] == 1
+    assert_allclose(value.ravel(), [-0.5 + 0.5 * 2, 0], atol=0.1)

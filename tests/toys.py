@@ -127,6 +127,26 @@ class Structured(Constant):
         return {"where": jnp.full(2, state.x), "clock": jnp.asarray(state.time)}
 
 
+class Patience(Constant):
+    """Going left first pays 1 and ends the episode. Going right pays 3, but only after 40 steps."""
+
+    @property
+    def default_params(self):
+        return ToyParams(max_steps_in_episode=100)
+
+    def observe_state(self, state, params):
+        return jnp.full(1, state.time > 0, float)
+
+    def transition(self, state, action, params):
+        left, arrived = (state.time == 0) & (action == 0), state.time == 39
+        return left + 3.0 * arrived, left | arrived
+
+
+class Unbounded(Constant):
+    def action_space(self, params):
+        return spaces.Box(-jnp.inf, jnp.inf, (1,))
+
+
 class FiveValues(Constant):
     def step(self, key, state, action, params):
         return self.step_env(key, state, action, params)

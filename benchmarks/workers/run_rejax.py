@@ -1,4 +1,8 @@
-"""Rejax with evaluation removed. The `split` variant divides its runs over one device a core, with `pmap`."""
+"""Rejax with evaluation removed.
+
+The `split` variant divides its runs over one device a core, with `pmap`. The `repaired` variant samples replay by
+uniform indices, where Rejax as shipped takes time in proportion to the buffer's capacity.
+"""
 
 import os
 import time
@@ -21,7 +25,26 @@ def ppo(settings):
     }
 
 
-cls, config = {"ppo": ppo}[JOB["algo"]](JOB["settings"])
+def td3(settings):
+    return rejax.TD3, {
+        name: settings[name] for name in ("num_envs", "batch_size", "buffer_size", "policy_delay", "gamma")
+    } | {
+        "num_epochs": settings["updates_per_step"],
+        "fill_buffer": settings["learning_starts"],
+        "polyak": 1 - settings["tau"],
+        "actor_kwargs": {"activation": settings["activation"]},
+        "critic_kwargs": {"activation": settings["activation"]},
+    }
+
+
+def sample_uniformly(buffer, num, key):
+    index = jax.random.randint(key, (num,), 0, buffer.num_entries)
+    return jax.tree.map(lambda column: column[index], buffer.data)
+
+
+if "repaired" in JOB["variant"]:
+    rejax.buffers.ReplayBuffer.sample = sample_uniformly
+cls, config = {"ppo": ppo, "td3": td3}[JOB["algo"]](JOB["settings"])
 budget = {"total_timesteps": JOB["steps"], "eval_freq": JOB["steps"], "skip_initial_evaluation": True}
 algo = cls.create(env=JOB["env"], learning_rate=JOB["settings"]["lr"], **budget, **config)
 algo = algo.replace(eval_callback=lambda *_: ())

@@ -5,18 +5,15 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpg.algorithms.base import Bootstrapping, Metrics, State
-from jaxpg.algorithms.on_policy import Batch, OnPolicy, as_rows, critic_health
+from jaxpg.algorithms.base import Metrics, State
+from jaxpg.algorithms.on_policy import ActorCritic, Batch, as_rows, critic_health
 from jaxpg.core import blocks
 from jaxpg.core.returns import gae, standardize
 from jaxpg.envs.protocol import Env
 from jaxpg.envs.vector import Rollout
-from jaxpg.settings import setting
 
 
-class AdvantageActorCritic(OnPolicy, Bootstrapping):
-    gae_lambda: float = setting(0.95, "The trade of bias (0) against variance (1, n-step).", at_least=0, at_most=1)
-
+class AdvantageActorCritic(ActorCritic):
     def value(self, env: Env, state: State, obs: Array) -> Array:
         """V at normalised observations."""
         return self.critic().apply(state.critic.params, obs)

@@ -191,7 +191,9 @@ class Bootstrapping(Algorithm):
 
     def ended(self, steps: vector.Rollout) -> Array:
         """The steps whose successor is worth nothing."""
-        return steps.terminated if self.bootstrap_time_limit else steps.done
+        if self.bootstrap_time_limit:
+            return steps.terminated
+        return steps.done if steps.interrupted is None else steps.done & ~steps.interrupted
 
 
 def sizes(reward: Array, target: Array, where: Array | None = None) -> Metrics:

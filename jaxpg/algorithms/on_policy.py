@@ -1,14 +1,16 @@
 """What on-policy algorithms share: a rollout of the current policy, and losses over its rows."""
 
 import abc
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxpg.algorithms.base import Algorithm, Metrics, State, sizes
+from jaxpg.algorithms.base import Algorithm, Bootstrapping, Metrics, State, sizes
 from jaxpg.algorithms.learner import Learner, Loss, fit, minibatches
 from jaxpg.core import team
 from jaxpg.core.distributions import Distribution
@@ -79,10 +81,13 @@ class OnPolicy(Algorithm):
             policy = self.distribution(env, state, obs)
             return policy.sample(noise), policy
 
-        envs, steps, metrics = vector.rollout(
-            env, state.envs, act, noise, env_key, lambda s: self.digest(env, state, s)
-        )
+        digest = functools.partial(self.digest, env, state)
+        envs, steps, metrics = vector.rollout(env, state.envs, act, noise, env_key, digest, self.interrupt(env, state))
         return state._replace(envs=envs, scaling=state.scaling.see_rewards(steps, self.gamma)), steps, metrics
+
+    def interrupt(self, env: Env, state: State) -> Array | None:
+        """The steps of the coming rollout at which to cut episodes short."""
+        return None
 
     def digest(self, env: Env, state: State, steps: Rollout) -> Rollout:
         """Work that treats each environment's steps on their own, which a team of devices can divide."""
@@ -118,6 +123,21 @@ class OnPolicy(Algorithm):
             lambda: fit("critic", state.critic, self.critic_loss, batch, schedule, critic_lr, clip),
         )
         return state._replace(actor=actor, critic=critic), actor_metrics | critic_metrics | {"learning_rate": lr}
+
+
+class ActorCritic(OnPolicy, Bootstrapping):
+    """An on-policy algorithm that bootstraps, and so can learn from parts of episodes."""
+
+    gae_lambda: float = setting(0.95, "The trade of bias (0) against variance (1, n-step).", at_least=0, at_most=1)
+    stagger: bool = setting(True, "Restart each environment once, early on, to spread them over an episode's phases.")
+
+    def interrupt(self, env: Env, state: State) -> Array | None:
+        """Without this, episodes of a fixed length stay in step, and each short rollout sees only one phase of them."""
+        if not self.stagger or env.time_limit <= self.num_steps:
+            return None
+        last_step = np.arange(self.num_envs) * env.time_limit // self.num_envs - 1  # -1, which is never, for the first
+        update, step = np.divmod(last_step, self.num_steps)
+        return (state.updates.astype(int) == update) & (jnp.arange(self.num_steps)[:, None] == step)
 
 
 class Epochs(OnPolicy):

@@ -6,18 +6,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxpg.algorithms.base import Bootstrapping, Metrics, State
+from jaxpg.algorithms.base import Metrics, State
 from jaxpg.algorithms.learner import Learner, fit
-from jaxpg.algorithms.on_policy import Batch, Epochs, as_rows, critic_health, value_loss
+from jaxpg.algorithms.on_policy import ActorCritic, Batch, Epochs, as_rows, critic_health, value_loss
 from jaxpg.core import blocks
 from jaxpg.core.returns import gae
 from jaxpg.envs.protocol import Env
 from jaxpg.envs.spaces import Discrete
 from jaxpg.envs.vector import Rollout
-from jaxpg.settings import setting
 
 
-class QActorCritic(Epochs, Bootstrapping):
+class QActorCritic(Epochs, ActorCritic):
     """The score weighted by a bootstrapped Q(s, a), with no baseline.
 
     grad J = E[Q(s, a) grad log pi(a|s)]
@@ -28,7 +27,7 @@ class QActorCritic(Epochs, Bootstrapping):
     update_epochs: int = 2
     lr: float = 2e-3
     ent_coef: float = 0.001
-    gae_lambda: float = setting(0.8, "The trade of bias (0) against variance (1, n-step).", at_least=0, at_most=1)
+    gae_lambda: float = 0.8
 
     def init_critic(self, env: Env, key: Array, obs: Array) -> Learner:
         return Learner.of(self.critic().init(key, obs, jnp.zeros((1, env.actions.size))))

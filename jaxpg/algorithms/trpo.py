@@ -25,7 +25,6 @@ class TRPO(Epochs, AdvantageActorCritic):
     """One natural-gradient step a rollout, inside a KL trust region."""
 
     num_envs: int = 32
-    ent_coef: float = 0.0
     lr: float = setting(1e-3, "The critic's learning rate, unless critic_lr is set. The actor has none.", at_least=0)
     max_kl: float = setting(0.01, "The trust region: the largest mean KL of one update.", above=0)
     cg_iters: int = setting(10, "Conjugate-gradient iterations.", at_least=1)

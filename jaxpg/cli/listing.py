@@ -1,6 +1,6 @@
 """`jaxpg list`."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from rich.console import Console
 from rich.table import Table
@@ -54,13 +54,18 @@ def _environments() -> None:
     _print(["Environment", "Presets"], rows)
 
 
-def _settings(algos: Iterable[str]) -> None:
-    owners: dict[str, dict[str, Setting]] = {}
-    for algo in (algos := list(algos)):
-        for name, declared in (settings_of(ALGORITHMS[algo]) | settings_of(RunSettings)).items():
-            owners.setdefault(name, {})[algo] = declared
+def declarations(algos: Iterable[str] = ALGORITHMS) -> dict[str, dict[str, Setting]]:
+    """Each setting of these algorithms or of a job, as each algorithm that has it declares it."""
+    found: dict[str, dict[str, Setting]] = {}
+    for algo, cls in [*((a, ALGORITHMS[a]) for a in algos), *((a, RunSettings) for a in algos)]:
+        for name, declared in settings_of(cls).items():
+            found.setdefault(name, {})[algo] = declared
+    return found
+
+
+def _settings(algos: Collection[str]) -> None:
     rows = []
-    for name, by_algo in owners.items():
+    for name, by_algo in declarations(algos).items():
         first, defaults = next(iter(by_algo.values())), {show(declared.default) for declared in by_algo.values()}
         only = f" ({', '.join(by_algo)})" if len(by_algo) < len(algos) else ""
         rows.append((name, defaults.pop() if len(defaults) == 1 else "varies", first.help + only))

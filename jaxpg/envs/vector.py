@@ -34,6 +34,8 @@ class Rollout(NamedTuple):
     """The true successor, also where an episode ended."""
     extras: Any
     """Whatever the actor returned beside its action."""
+    interrupted: Any = None
+    """Where the caller, not the environment, truncated an episode."""
 
     @property
     def done(self) -> Array:
@@ -66,11 +68,12 @@ def rollout(
     noise: Any,
     key: Array,
     digest: Callable[[Rollout], Rollout] = lambda steps: steps,
+    interrupt: Array | None = None,
 ) -> tuple[Envs, Rollout, dict[str, Array]]:
     """Step once for each entry of `noise` ([time, environment, ...]), choosing by `act(obs, noise[t])`.
 
     A team divides the environments. `digest` is work on each environment's steps that it can divide likewise, and may
-    drop what the members need not exchange.
+    drop what the members need not exchange. Episodes are cut where `interrupt` is set, and left out of the metrics.
     """
     step_key, reset_key = jax.random.split(key)
     num_steps, num_envs = jax.tree.leaves(noise)[0].shape[:2]
@@ -81,13 +84,14 @@ def rollout(
         return now, digest(steps)
 
     now = (envs.obs, envs.state), jax.random.split(reset_key, num_envs)
-    (obs, state), steps = team.map_envs(run, now, (noise, keys))
+    (obs, state), steps = team.map_envs(run, now, (noise, keys, interrupt))
     returns, open_returns = episode_sums(steps.reward, steps.done, envs.episode_return)
     lengths, open_lengths = episode_sums(jnp.ones_like(steps.reward), steps.done, envs.episode_length)
+    whole = steps.done if interrupt is None else steps.done & ~steps.interrupted
     metrics = {  # the means are NaN when no episode has ended
-        "episodes": steps.done.sum(dtype=jnp.float32),
-        "train_return": returns.mean(where=steps.done),
-        "episode_length": lengths.mean(where=steps.done),
+        "episodes": whole.sum(dtype=jnp.float32),
+        "train_return": returns.mean(where=whole),
+        "episode_length": lengths.mean(where=whole),
     }
     return Envs(obs, state, open_returns, open_lengths), steps, metrics
 
@@ -116,14 +120,20 @@ def _restart(env: Env, keys: Array, spares: _Spares, done: Array, now: Any) -> t
 
 def _scan(env: Env, act: Callable[..., Any], now: Any, reset_keys: Array, inputs: Any) -> tuple[Any, Rollout]:
     def advance(carry: Any, inputs: Any) -> tuple[Any, Rollout]:
-        (spares, (obs, state)), (noise, keys) = carry, inputs
+        (spares, (obs, state)), (noise, keys, interrupt) = carry, inputs
         action, extras = act(obs, noise)
         result = step(env, keys, state, action)
+        truncated, done = result.truncated, result.terminated | result.truncated
+        if interrupt is not None:
+            interrupt &= ~done
+            truncated, done = truncated | interrupt, done | interrupt
         if result.reset_obs is None:
-            carry = _restart(env, reset_keys, spares, result.terminated | result.truncated, (result.obs, result.state))
+            carry = _restart(env, reset_keys, spares, done, (result.obs, result.state))
+        elif interrupt is not None:
+            carry = _restart(env, reset_keys, spares, interrupt, (result.reset_obs, result.state))
         else:
             carry = spares, (result.reset_obs, result.state)
-        return carry, Rollout(obs, action, result.reward, result.terminated, result.truncated, result.obs, extras)
+        return carry, Rollout(obs, action, result.reward, result.terminated, truncated, result.obs, extras, interrupt)
 
     spares = _Spares(now, jnp.ones(len(reset_keys), bool), jnp.zeros(len(reset_keys), jnp.uint32))
     (_, now), steps = lax.scan(advance, (spares, now), inputs)
