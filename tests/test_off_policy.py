@@ -35,10 +35,7 @@ def test_replay_holds_the_final_observation_scaled_like_any_other(cls):
     algo, env = cls(num_envs=2, hidden=[]), jaxpg.make_env("toys:Clock", box=True, max_steps_in_episode=2)
     state, _ = run(algo, env, 4)
     sample = algo.sample(env, state, KEY)
-    assert set(zip(sample.obs.ravel().round(3).tolist(), sample.next_obs.ravel().round(3).tolist(), strict=True)) == {
-        (-1, 1),
-        (1, 3),
-    }
+    assert_allclose(np.unique(np.hstack([sample.obs[0], sample.next_obs[0]]), axis=0), [[-1, 1], [1, 3]], rtol=1e-5)
     assert_allclose(sample.discount, 0.99)
     assert (
         run(algo.replace(bootstrap_time_limit=False), env, 4)[0].extra.buffer.rows[:8:2, 3] == jnp.array([1, 0, 1, 0])

@@ -11,9 +11,12 @@ from jaxpg.core import blocks
 from jaxpg.core.returns import gae, standardize
 from jaxpg.envs.protocol import Env
 from jaxpg.envs.vector import Rollout
+from jaxpg.settings import setting
 
 
 class AdvantageActorCritic(ActorCritic):
+    normalize_advantage: bool = setting(True, "Standardise advantages over each rollout.")
+
     def value(self, env: Env, state: State, obs: Array) -> Array:
         """V at normalised observations."""
         return self.critic().apply(state.critic.params, obs)
@@ -30,12 +33,13 @@ class AdvantageActorCritic(ActorCritic):
         return steps._replace(next_obs=None, extras=(policy, policy.log_prob(steps.action), value, next_value))
 
     def estimate(self, state: State, steps: Rollout) -> tuple[Batch, Metrics]:
-        """Value targets by GAE, and advantages standardised over the whole rollout."""
+        """Advantages and value targets by GAE."""
         policy, log_prob, value, next_value = steps.extras
         reward = state.scaling.reward(steps.reward)
         advantage = gae(reward, value, next_value, steps.done, self.gamma, self.gae_lambda)
         target = advantage + value
-        batch = Batch(state.scaling.obs(steps.obs), steps.action, policy, log_prob, standardize(advantage), target)
+        weight = standardize(advantage) if self.normalize_advantage else advantage
+        batch = Batch(state.scaling.obs(steps.obs), steps.action, policy, log_prob, weight, target)
         return as_rows(batch), critic_health(reward, value, target)
 
 

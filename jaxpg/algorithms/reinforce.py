@@ -6,6 +6,7 @@ Whether an episode counts is settled before it begins, so short ones are not fav
 """
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -56,7 +57,7 @@ class Reinforce(OnPolicy):
 
     def init(self, env: Env, key: Array) -> State:
         state = super().init(env, key)
-        rollouts = 1 + -(-(env.time_limit - 1) // self.num_steps)
+        rollouts = 1 + math.ceil(max(env.time_limit - 1, 0) / self.num_steps)
         steps = jax.eval_shape(self.collect, env, state, key)[1]
         like = Steps(steps.obs, steps.action, steps.reward, steps.terminated, steps.terminated)
         room = jax.tree.map(lambda x: jnp.zeros((rollouts, *x.shape), x.dtype), like)

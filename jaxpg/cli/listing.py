@@ -57,10 +57,10 @@ def _environments() -> None:
 def declarations(algos: Iterable[str] = ALGORITHMS) -> dict[str, dict[str, Setting]]:
     """Each setting of these algorithms or of a job, as each algorithm that has it declares it."""
     found: dict[str, dict[str, Setting]] = {}
-    for algo, cls in [*((a, ALGORITHMS[a]) for a in algos), *((a, RunSettings) for a in algos)]:
-        for name, declared in settings_of(cls).items():
+    for algo in algos:
+        for name, declared in (settings_of(ALGORITHMS[algo]) | settings_of(RunSettings)).items():
             found.setdefault(name, {})[algo] = declared
-    return found
+    return dict(sorted(found.items(), key=lambda item: -len(item[1])))
 
 
 def _settings(algos: Collection[str]) -> None:

@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from types import TracebackType
 from typing import Annotated
 
 import typer
@@ -41,6 +42,7 @@ def train(
     grid = parse_overrides(settings or [])
     from jaxpg.sweeps.grid import train_to_folder
 
+    sys.excepthook = _report
     try:
         results = train_to_folder(algo, env, grid, out, quiet)
     except Interrupted as interrupt:
@@ -62,6 +64,12 @@ def list_(
     from jaxpg.cli.listing import show_listing
 
     show_listing(topic)
+
+
+def _report(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+    """After a failed checkpoint, each of Orbax's other pending writes prints this traceback. We name the cause once."""
+    if not (kind is RuntimeError and str(error) == "Event loop is closed"):
+        sys.__excepthook__(kind, error, traceback)
 
 
 def main() -> None:

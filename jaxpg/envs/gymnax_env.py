@@ -1,5 +1,6 @@
 """The adapter for gymnax environments, built in or a user's own."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -23,6 +24,7 @@ with deferred("matplotlib.pyplot", "seaborn"):  # gymnax needs them only to draw
     from gymnax.environments import spaces
     from gymnax.environments.environment import Environment
 
+_LIMIT = "max_steps_in_episode"
 # The time limit is part of these tasks, so nothing follows it and there is no value to bootstrap from.
 _FINITE_HORIZON = {
     "BernoulliBandit-misc",
@@ -88,18 +90,23 @@ class GymnaxEnv(Env):
         return _build(self._source)[0]
 
     def tree_flatten(self) -> tuple[list[Any], Any]:
-        """Python integers and flags stay static: they may be shapes."""
-        leaves, structure = jax.tree.flatten(self.params)
-        static = self.__dict__.get("_static") or tuple((x,) if isinstance(x, int | str) else () for x in leaves)
-        data = self.__dict__.get("_data") or [x for x, fixed in zip(leaves, static, strict=True) if not fixed]
-        return data, (self.name, self._source, self.__dict__.get("_structure", structure), static)
+        data, static, structure = self._flat
+        return data, (self.name, self._source, structure, static)
+
+    @functools.cached_property
+    def _flat(self) -> tuple[list[Any], tuple[tuple[Any, ...], ...], Any]:
+        """Python integers, flags and the time limit stay static: they may be shapes."""
+        leaves, structure = jax.tree.flatten_with_path(self.params)
+        fixed = [isinstance(x, int | str) or jax.tree_util.keystr(path) == f".{_LIMIT}" for path, x in leaves]
+        static = tuple((x,) if is_fixed else () for (_, x), is_fixed in zip(leaves, fixed, strict=True))
+        return [x for (_, x), is_fixed in zip(leaves, fixed, strict=True) if not is_fixed], static, structure
 
     @classmethod
     def tree_unflatten(cls, aux: Any, data: Any) -> "GymnaxEnv":
         name, source, structure, static = aux
         remaining = iter(data)
         env = cls(name, source, structure.unflatten([fixed[0] if fixed else next(remaining) for fixed in static]))
-        vars(env).update(_static=static, _data=list(data), _structure=structure)
+        env._flat = list(data), static, structure  # data stays data, even an integer such as vmap's in_axes
         return env
 
     def reset(self, key: Array) -> tuple[Any, Any]:
@@ -146,15 +153,16 @@ class GymnaxEnv(Env):
         categories = []
 
         def first_obs() -> Any:
-            categories.extend(jax.tree.leaves(_categories(self.gymnax.observation_space(self.params))))
+            with contextlib.suppress(NotImplementedError):
+                categories.extend(jax.tree.leaves(_categories(self.gymnax.observation_space(self.params))))
             return self.reset(jax.random.key(0))[0]
 
         shapes = tuple(part.shape for part in jax.tree.leaves(jax.eval_shape(first_obs)))
         return Observations(shapes, tuple(categories) if any(categories) else (0,) * len(shapes))
 
     @property
-    def time_limit(self) -> Any:
-        return getattr(self.params, "max_steps_in_episode", 0)
+    def time_limit(self) -> int:
+        return math.ceil(min(getattr(self.params, _LIMIT, 0), 2**31 - 1))
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -199,23 +207,25 @@ def _equal(a: Any, b: Any) -> bool:
 
 
 def _typed_as_declared(params: Any) -> Any:
-    """Make `g: float = 10` a float, so that it is data and takes fractions, and the time limit a whole number."""
+    """Make `g: float = 10` a float, so that it is data and takes fractions, and the time limit a Python number."""
     values = _fields(params)
     declared = {field.name: field.type for field in dataclasses.fields(params)} if values else {}
     changes: dict[str, Any] = {
         n: float(x) for n, x in values.items() if type(x) is int and declared[n] in (float, "float")
     }
-    if isinstance(limit := values.get("max_steps_in_episode"), int | float):
-        changes["max_steps_in_episode"] = math.ceil(min(limit, 2**31 - 1))
+    if hasattr(values.get(_LIMIT), "item"):
+        changes[_LIMIT] = values[_LIMIT].item()
     return dataclasses.replace(params, **changes) if changes else params
 
 
 def _like(current: Any, name: str, value: Any) -> Any:
     """`value`, checked to be of the same kind as the `current` one."""
     if isinstance(value, jax.core.Tracer):
+        if name == _LIMIT:
+            raise JaxpgError(f"env.{name} shapes the compiled program, so it cannot be traced or vmapped.")
         return value
     if type(current) in (bool, int, float, str):
-        bounds = {"at_least": 1} if name == "max_steps_in_episode" else {}
+        bounds = {"at_least": 1} if name == _LIMIT else {}
         return Setting(current, bounds=bounds, name=f"env.{name}", kind=type(current)).check(value)
     if hasattr(current, "shape"):
         if np.shape(value) != current.shape:

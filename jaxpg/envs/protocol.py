@@ -40,8 +40,8 @@ class Env(abc.ABC):
 
     @property
     @abc.abstractmethod
-    def time_limit(self) -> Any:
-        """The declared greatest length of an episode."""
+    def time_limit(self) -> int:
+        """The declared greatest length of an episode, or 0."""
 
     @property
     @abc.abstractmethod
