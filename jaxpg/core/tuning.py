@@ -14,6 +14,8 @@ import jax
 class Tuning:
     block_rows: int | None = None
     """Networks run over blocks of at most this many rows, so that activations stay in cache."""
+    vector_rows: int = 0
+    """A batch this small is multiplied one row at a time: a matrix product would mostly multiply padding."""
     skip_resets: bool = False
     """Branch around resets on steps that need none. On an accelerator a branch makes the host wait."""
     tile_runs: int = 2048
@@ -28,6 +30,7 @@ class Tuning:
 _DAY = 86_400
 _CPU = Tuning(
     block_rows=256,
+    vector_rows=4,
     skip_resets=True,
     tile_runs=8,
     tile_rows=32,

@@ -12,6 +12,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxpg.core.distributions import Categorical, Deterministic, Distribution, Gaussian, SquashedGaussian
+from jaxpg.core.tuning import tuning
 
 ACTIVATIONS = ("tanh", "relu", "swish", "elu", "gelu")
 
@@ -27,6 +28,8 @@ class Dense(nn.Module):
     def __call__(self, x: Array) -> Array:
         kernel = self.param("kernel", nn.initializers.orthogonal(self.scale), (self.features, x.shape[self.axis]))
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        if x.shape[1 - self.axis] <= tuning().vector_rows < min(kernel.shape):
+            return jnp.stack([kernel @ row for row in (x if self.axis else x.T)], axis=1) + bias[:, None]
         return lax.dot_general(kernel, x, (((1,), (self.axis,)), ((), ()))) + bias[:, None]
 
 
