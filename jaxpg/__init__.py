@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from jaxpg.results.tables import Results as Results
     from jaxpg.results.tables import load as load
     from jaxpg.settings import setting as setting
-    from jaxpg.sweeps.grid import train as train
+    from jaxpg.sweeps.api import sweep as sweep
+    from jaxpg.sweeps.api import train as train
 
 _MODULES = {
     "Reinforce": "algorithms.reinforce",
@@ -41,7 +42,8 @@ _MODULES = {
     "load": "results.tables",
     "make_env": "envs.registry",
     "setting": "settings",
-    "train": "sweeps.grid",
+    "sweep": "sweeps.api",
+    "train": "sweeps.api",
 }
 __all__ = list(_MODULES)
 

@@ -13,9 +13,6 @@ from pathlib import Path
 import numpy as np
 
 import jaxpg
-from jaxpg.engine.job import run_job
-from jaxpg.engine.progress import Display
-from jaxpg.sweeps.resolve import grid_runs
 
 SEARCH = tomllib.loads(Path(__file__).with_name("preset_search.toml").read_text())
 PRESETS = Path(__file__).parents[1] / "jaxpg" / "algorithms" / "presets.toml"
@@ -33,10 +30,9 @@ def sample(space, rng):
 
 def returns(algo, env, candidates, seed, seeds):
     """[candidate, seed], with a diverged run below every other."""
-    fixed = {"preset": None, "seed": seed, "seeds": seeds, "evals": 1, "eval_episodes": 256}
-    grids = [{name: [value] for name, value in (candidate | fixed).items()} for candidate in candidates]
-    results = run_job([run for grid in grids for run in grid_runs([algo], [env], grid)], None, Display(quiet=True))
-    return results.runs["eval_return"].fillna(-1e9).to_numpy().reshape(len(candidates), seeds)
+    fixed = {"preset": None, "seed": seed, "seeds": seeds, "evals": 1, "eval_episodes": 256, "quiet": True}
+    tables = [jaxpg.train(algo, env, **candidate | fixed).runs for candidate in candidates]
+    return np.array([runs["eval_return"].fillna(-1e9) for runs in tables])
 
 
 def tune(algo, env, samples, finalists):

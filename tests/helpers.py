@@ -1,11 +1,34 @@
 import jax
 import jax.numpy as jnp
+import pandas as pd
 from numpy.testing import assert_allclose
 
 from jaxpg.algorithms.learner import Learner
+from jaxpg.sweeps.search import Search
+from jaxpg.sweeps.spec import grid_spec
+from jaxpg.sweeps.trials import runs_of
 
 KEY = jax.random.key(0)
 RAW = {"normalize_obs": False, "normalize_reward": False}
+SMALL = {"num_envs": 4, "num_steps": 8, "hidden": [8], "total_timesteps": 320, "eval_episodes": 4, "preset": None}
+LEARNING_RATES = {"distribution": "log_uniform_values", "min": 1e-4, "max": 1e-1}
+
+
+def grid_runs(algo, env, **grid):
+    return runs_of(Search(grid_spec(algo, env, list(grid.items()))).batches[0])
+
+
+def small_spec(parameters=None, **keys):
+    """A sweep of tiny PPO runs, with ten updates and ten evaluations. All of them share one compiled program."""
+    fixed = {"algo": "ppo", "env": "Pendulum-v1", "tile_width": 2} | SMALL
+    swept = {"lr": LEARNING_RATES} if parameters is None else parameters
+    return keys | {"parameters": {name: {"value": value} for name, value in fixed.items()} | swept}
+
+
+def assert_same_results(a, b):
+    runs = (results.runs.drop(columns="checkpoint_seconds") for results in (a, b))
+    pd.testing.assert_frame_equal(*runs, check_exact=True)
+    pd.testing.assert_frame_equal(a.curves, b.curves, check_exact=True)
 
 
 def run(algo, env, updates, key=KEY):

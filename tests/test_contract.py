@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import KEY, assert_close, run
+from helpers import KEY, assert_close, grid_runs, run
 from numpy.testing import assert_allclose
 
 import jaxpg
@@ -12,7 +12,6 @@ from jaxpg.algorithms.base import Bootstrapping
 from jaxpg.algorithms.off_policy import OffPolicy
 from jaxpg.algorithms.registry import ALGORITHMS, presets
 from jaxpg.settings import settings_of
-from jaxpg.sweeps.resolve import grid_runs
 
 each_algorithm = pytest.mark.parametrize("name", ALGORITHMS)
 each_space = pytest.mark.parametrize(
@@ -125,4 +124,4 @@ def test_thousands_of_environments_trace(name):
 def test_every_preset_is_valid():
     for name, by_env in presets().items():
         for env, preset in by_env.items():
-            assert grid_runs([name], [env], {})[0].config.settings.items() >= preset.items()
+            assert grid_runs(name, env)[0].config.settings.items() >= preset.items()

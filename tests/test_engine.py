@@ -5,16 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_close
+from helpers import SMALL, assert_close, grid_runs
 from numpy.testing import assert_allclose
 
 import jaxpg
 from jaxpg.core import team
 from jaxpg.engine import backend, lane, plan
 from jaxpg.engine.tally import Tally
-from jaxpg.sweeps.resolve import grid_runs
-
-SMALL = {"num_envs": 4, "num_steps": 8, "hidden": [8], "total_timesteps": 320, "eval_episodes": 4, "quiet": True}
 
 
 @pytest.fixture(autouse=True)
@@ -23,7 +20,7 @@ def two_cores(monkeypatch):
 
 
 def train(env="Pendulum-v1", algo="ppo", **settings):
-    return jaxpg.train(algo, env, **{"preset": None} | SMALL | settings)
+    return jaxpg.train(algo, env, quiet=True, **SMALL | settings)
 
 
 def curve(results, row=0):
@@ -66,6 +63,11 @@ def test_chunks_and_evaluations_change_no_bit(monkeypatch):
     assert often.runs["eval_return"].tolist() == whole.runs["eval_return"].tolist()
 
 
+def test_a_run_s_place_in_its_tile_changes_no_bit():
+    first, second = (train(seed=seed, seeds=8 - seed, tile_width=5).curves for seed in (0, 3))
+    pd.testing.assert_frame_equal(first[30:].reset_index(drop=True), second, check_exact=True)
+
+
 def test_budgets_round_up_and_evaluations_fire_though_steps_jump_over_them():
     results = train(total_timesteps=321, evals=3)
     assert results.curves["step"].tolist() == [96, 224, 352]
@@ -105,13 +107,13 @@ def test_tally_weights_returns_by_episodes_and_skips_missing_values():
     [
         (jaxpg.PPO(num_envs=8), (2, 2)),
         (jaxpg.TRPO(num_envs=8, cg_iters=3), (1, 2)),
-        (jaxpg.Reinforce(num_envs=8, num_steps=200), (1, 2)),
+        (jaxpg.Reinforce(num_envs=8, num_steps=20), (1, 2)),
         (jaxpg.TD3(learning_starts=0, policy_delay=1), (1, 2)),
     ],
     ids=lambda value: type(value).__name__,
 )
 def test_a_team_of_devices_makes_the_same_update(algo, shape):
-    env = jaxpg.make_env("Pendulum-v1")
+    env = jaxpg.make_env("Pendulum-v1", max_steps_in_episode=20)
     state = jax.jit(algo.init)(env, jax.random.key(0))
     mesh = jax.sharding.Mesh(np.array(jax.devices("cpu")[: np.prod(shape)]).reshape(shape), (team.NETWORKS, team.ROWS))
     shared = jax.shard_map(algo.update, mesh=mesh, in_specs=jax.P(), out_specs=jax.P(), check_vma=False)
@@ -120,15 +122,15 @@ def test_a_team_of_devices_makes_the_same_update(algo, shape):
 
 @pytest.mark.parametrize(("seeds", "num_envs", "width"), [(1, 4, 1), (3, 4, 2), (64, 4, 8), (17, 4, 5), (16, 64, 1)])
 def test_tiles_keep_both_cores_busy(seeds, num_envs, width):
-    runs = grid_runs(["ppo"], ["CartPole-v1"], {"seeds": [seeds], "num_envs": [num_envs]})
+    runs = grid_runs("ppo", "CartPole-v1", seeds=[seeds], num_envs=[num_envs], preset=[None])
     if jax.default_backend() == "cpu":
-        assert plan.tile_width(runs, 2) == width
-    assert [run for tile in plan.cut(runs, width, []) for run in tile.runs] == runs
+        assert plan.Plan(runs).shapes[runs[0].config.program_key].width == width
+    assert [run for tile in plan.Plan.cut(runs, {runs[0].config.id: width}, {}) for run in tile.runs] == runs
 
 
 def test_one_program_for_each_shape():
     grid = {"lr": [1e-3, 1e-2, 1e-3], "num_envs": [16, 64], "env.gravity": [1, 2], "seeds": [3]}
-    assert [len(group) for group in plan.group(grid_runs(["ppo"], ["CartPole-v1"], grid))] == [12, 12]
+    assert [len(group) for group in plan.group(grid_runs("ppo", "CartPole-v1", **grid))] == [12, 12]
 
 
 def test_the_compile_cache_is_private_or_unused(tmp_path, monkeypatch):
@@ -141,7 +143,7 @@ def test_the_compile_cache_is_private_or_unused(tmp_path, monkeypatch):
 
 def test_an_algorithm_object_takes_no_preset_and_given_settings_win():
     def settings(algo, **grid):
-        return grid_runs([algo], ["Pendulum-v1"], grid)[0].config.settings
+        return grid_runs(algo, "Pendulum-v1", **grid)[0].config.settings
 
     assert settings("ppo")["gamma"] != 0.99
     assert settings("ppo", preset=["none"])["gamma"] == settings(jaxpg.PPO())["gamma"] == 0.99

@@ -1,28 +1,21 @@
 import json
-import resource
 import shutil
-import signal
-import time
+from pathlib import Path
 
 import filelock
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import SMALL, assert_same_results
 
 import jaxpg
 from jaxpg.results.store import Memory, Outcome, Part
 
-SMALL = {"num_envs": 4, "num_steps": 8, "hidden": [8], "total_timesteps": 320, "eval_episodes": 4, "preset": None}
-LONG = ["-m", "jaxpg", "train", "ppo", "Pendulum-v1", "total_timesteps=4e5", "hidden=[16]", "num_envs=4", "num_steps=8"]
+STORED = Path(__file__).parent / "stored"
 
 
 def train(out, env="Pendulum-v1", **settings):
     return jaxpg.train("ppo", env, out=out, quiet=True, **SMALL | settings)
-
-
-def same(a, b):
-    pd.testing.assert_frame_equal(a.runs.drop(columns="checkpoint_seconds"), b.runs.drop(columns="checkpoint_seconds"))
-    pd.testing.assert_frame_equal(a.curves, b.curves, check_exact=True)
 
 
 @pytest.mark.quick
@@ -30,7 +23,7 @@ def test_a_moved_folder_loads_as_it_was_trained(tmp_path):
     in_memory = train(None, seeds=2)
     train(tmp_path / "a", seeds=2, checkpoint_seconds=0)
     loaded = jaxpg.load(shutil.move(tmp_path / "a", tmp_path / "é b"))
-    same(loaded, in_memory)
+    assert_same_results(loaded, in_memory)
     obs, policy = np.ones((2, 3)), loaded.policy()
     assert (policy(obs) == in_memory.policy()(obs)).all()
     assert (policy.step(policy.initial_state(2), obs, np.zeros(2, bool))[1] == policy(obs)).all()
@@ -50,7 +43,7 @@ def test_a_folder_only_grows(tmp_path):
         train(tmp_path, seeds=3)
     with pytest.raises(jaxpg.JaxpgError, match="seed 2, which this command leaves out"):
         train(tmp_path, seeds=2, grid={"lr": [1e-3, 1e-2]})
-    same(jaxpg.load(tmp_path), more)
+    assert_same_results(jaxpg.load(tmp_path), more)
 
 
 def test_edited_code_is_not_taken_for_finished(tmp_path, monkeypatch):
@@ -82,12 +75,12 @@ def made_up(returns):
     store, configs, outcomes = Memory(), {}, []
     for id, ((env, lr), values) in enumerate(returns.items()):
         settings = {"algo": "ppo", "env": env, "lr": lr}
-        configs[str(id)] = {"settings": settings, "options": {}, "seeds": list(range(len(values)))}
+        configs[str(id)] = {"settings": settings, "options": {}, "seeds": list(range(len(values))), "test_seeds": []}
         for seed, value in enumerate(values):
             curve = {name: np.array([0, value]) for name in ("eval_return", "train_return", "seconds")}
             status, policy = ("diverged", None) if np.isnan(value) else ("finished", ({}, {}))
             outcomes.append(Outcome(f"{id}-{seed}", status, 2, curve | {"step": np.array([1, 2])}, policy))
-    store.writing({"configs": configs})
+    store.writing({"configs": configs, "search": {"metric": {}}})
     store.add(Part.of(outcomes, {"worker": "here"}))
     return jaxpg.Results(store)
 
@@ -106,40 +99,3 @@ def test_tables_load_without_jax(tmp_path, python):
     train(tmp_path / "out")
     code = "import sys, jaxpg; print(len(jaxpg.load('out').curves), 'jax' in sys.modules)"
     assert python("-c", code)[1].split() == ["10", "False"]
-
-
-def wait_for_checkpoint(process, folder):
-    deadline = time.monotonic() + 120
-    while not [path for path in folder.glob("checkpoints/*/*") if path.name.isdigit()]:
-        assert process.poll() is None
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
-def test_an_interrupted_or_killed_job_ends_with_the_same_bits(tmp_path, spawn, python):
-    assert python(*LONG, "--out", "whole")[0] == 0
-    for name, number, status in [("stopped", signal.SIGINT, 130), ("killed", signal.SIGKILL, -9)]:
-        process = spawn(*LONG, "checkpoint_seconds=0", "--out", name)
-        wait_for_checkpoint(process, tmp_path / name)
-        process.send_signal(number)
-        errors = process.communicate(timeout=60)[1]
-        assert process.returncode == status
-        assert ("run the same command to go on" in errors) == (number == signal.SIGINT)
-        assert jaxpg.load(tmp_path / name).runs["status"].item() == "unfinished"
-        status, out, _ = python(*LONG, "--out", name)
-        assert status == 0
-        assert "Trained 400,000 steps" not in out
-        same(jaxpg.load(tmp_path / name), jaxpg.load(tmp_path / "whole"))
-
-
-@pytest.mark.parametrize("period", ["0", "none"])
-def test_a_failed_save_exits_non_zero(tmp_path, python, period):
-    limit = f"import resource; resource.setrlimit({resource.RLIMIT_FSIZE}, (2000, 2000)); import jaxpg.__main__"
-    status, _, errors = python("-c", limit, *LONG[2:], f"checkpoint_seconds={period}", "--out", "full", env=NO_CACHE)
-    assert status == 2
-    assert errors.splitlines()[-1].startswith("Error: Cannot write")
-    assert jaxpg.load(tmp_path / "full").runs["status"].item() == "unfinished"
-
-
-NO_CACHE = {"JAX_ENABLE_COMPILATION_CACHE": "false"}
-"""A limit on file size would leave torn entries in the compile cache."""

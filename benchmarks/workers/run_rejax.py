@@ -15,26 +15,7 @@ if SPLIT:
     jax.config.update("jax_num_cpu_devices", len(os.sched_getaffinity(0)))
 
 import rejax  # noqa: E402  (importing gymnax starts the back end)
-
-
-def ppo(settings):
-    same = ("num_envs", "num_steps", "num_minibatches", "gamma", "gae_lambda", "clip_eps", "ent_coef", "max_grad_norm")
-    return rejax.PPO, {name: settings[name] for name in same} | {
-        "num_epochs": settings["update_epochs"],
-        "agent_kwargs": {"activation": settings["activation"], "hidden_layer_sizes": settings["hidden"]},
-    }
-
-
-def td3(settings):
-    return rejax.TD3, {
-        name: settings[name] for name in ("num_envs", "batch_size", "buffer_size", "policy_delay", "gamma")
-    } | {
-        "num_epochs": settings["updates_per_step"],
-        "fill_buffer": settings["learning_starts"],
-        "polyak": 1 - settings["tau"],
-        "actor_kwargs": {"activation": settings["activation"]},
-        "critic_kwargs": {"activation": settings["activation"]},
-    }
+from rejax_algos import create  # noqa: E402
 
 
 def sample_uniformly(buffer, num, key):
@@ -44,10 +25,7 @@ def sample_uniformly(buffer, num, key):
 
 if "repaired" in JOB["variant"]:
     rejax.buffers.ReplayBuffer.sample = sample_uniformly
-cls, config = {"ppo": ppo, "td3": td3}[JOB["algo"]](JOB["settings"])
-budget = {"total_timesteps": JOB["steps"], "eval_freq": JOB["steps"], "skip_initial_evaluation": True}
-algo = cls.create(env=JOB["env"], learning_rate=JOB["settings"]["lr"], **budget, **config)
-algo = algo.replace(eval_callback=lambda *_: ())
+algo = create(JOB["algo"], JOB["env"], JOB["steps"], JOB["settings"])
 
 
 def train(key):

@@ -3,11 +3,14 @@
 import sys
 from pathlib import Path
 from types import TracebackType
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from jaxpg.errors import Interrupted, JaxpgError
+
+if TYPE_CHECKING:
+    from jaxpg.sweeps.spec import Spec
 
 app = typer.Typer(
     help="Fast policy-gradient training in JAX.",
@@ -18,6 +21,14 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
+Out = Annotated[Path | None, typer.Option(help="The results folder. By default, one under runs/.")]
+Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print only the closing table.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the runs, programs, steps and memory; train nothing.")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Argument(help="name=value, name=a,b or name=range(start,stop,step). `jaxpg list ALGO` shows the names."),
+]
+
 
 @app.command()
 def train(
@@ -25,32 +36,65 @@ def train(
     env: Annotated[
         str, typer.Argument(help="An environment such as CartPole-v1, or module:Name. Commas give several.")
     ],
-    settings: Annotated[
-        list[str] | None, typer.Argument(help="name=value, or name=a,b for a grid. `jaxpg list ALGO` shows them.")
-    ] = None,
-    out: Annotated[Path | None, typer.Option(help="The results folder. By default, one under runs/.")] = None,
-    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print only the closing table.")] = False,
+    settings: Settings = None,
+    out: Out = None,
+    quiet: Quiet = False,
+    dry_run: DryRun = False,
 ) -> None:
     """Train, and print a table of the results.
 
     Example: jaxpg train ppo CartPole-v1 lr=1e-3,3e-4 seeds=8 --out runs/grid
     """
     from jaxpg.sweeps.overrides import parse_overrides
+    from jaxpg.sweeps.spec import grid_spec
 
     if "=" in algo + env:
         raise JaxpgError("The algorithm and the environment come before settings: jaxpg train ALGO ENV name=value.")
-    grid = parse_overrides(settings or [])
-    from jaxpg.sweeps.grid import train_to_folder
+    _run(grid_spec(algo, env, list(parse_overrides(settings or []).items())), out, quiet, dry_run)
+
+
+@app.command()
+def sweep(
+    spec: Annotated[Path, typer.Argument(help="A Weights & Biases sweep file, in YAML or JSON.")],
+    settings: Settings = None,
+    out: Out = None,
+    quiet: Quiet = False,
+    dry_run: DryRun = False,
+) -> None:
+    """Run the search that a file describes.
+
+    Settings after the file replace its own. Example: jaxpg sweep tune.yaml seeds=4 --out runs/tune
+    """
+    from jaxpg.sweeps.overrides import parse_overrides
+    from jaxpg.sweeps.spec import read_spec
+
+    _run(read_spec(spec, list(parse_overrides(settings or []).items())), out, quiet, dry_run)
+
+
+def _run(spec: "Spec", out: Path | None, quiet: bool, dry_run: bool) -> None:
+    from jaxpg.sweeps.api import run
 
     sys.excepthook = _report
     try:
-        results = train_to_folder(algo, env, grid, out, quiet)
+        results = run(spec, out, quiet, dry_run, always_store=True)
     except Interrupted as interrupt:
         print(interrupt, file=sys.stderr)
         raise typer.Exit(128 + interrupt.signal_number) from None
-    print(results)
+    if not dry_run:
+        print(results)
     if (results.runs["status"] == "diverged").all():
         raise typer.Exit(1)
+
+
+@app.command()
+def status(folder: Annotated[Path, typer.Argument(help="A results folder.")]) -> None:
+    """Show how far a job has come, and its best configurations so far."""
+    from jaxpg.results import summary
+    from jaxpg.results.store import Folder
+    from jaxpg.results.tables import Results
+
+    store = Folder(folder.expanduser())
+    print(summary.status(Results(store), store.in_use))
 
 
 @app.command("list")

@@ -1,131 +1,87 @@
-"""Training a list of runs. Lanes take tiles from a queue; the caller's thread shows progress and saves results."""
+"""A job: runs that are enrolled, trained in one stage or several, and stored."""
 
 import contextlib
-import queue
-import signal
 import threading
 import time
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
-from pathlib import Path
 
-import jax
 import numpy as np
 
-from jaxpg.engine import backend, plan, provenance
-from jaxpg.engine.checkpoints import Checkpoints
+from jaxpg.engine import provenance
+from jaxpg.engine.dispatch import catch_signals, dispatch
 from jaxpg.engine.lane import Lane
-from jaxpg.engine.plan import Tile
-from jaxpg.engine.program import matmul_precision
+from jaxpg.engine.ledger import Ledger
+from jaxpg.engine.plan import Plan
 from jaxpg.engine.progress import Display
 from jaxpg.engine.runs import Run
 from jaxpg.errors import Interrupted
 from jaxpg.results.manifest import Manifest
-from jaxpg.results.store import Folder, Memory, Outcome, Part, Store
-from jaxpg.results.tables import Results, Timing
-
-_SAVE_SECONDS = 1.0
-"""Finished runs are gathered for this long, so that a sweep of short runs does not write a file for each."""
+from jaxpg.results.store import Store
+from jaxpg.results.tables import Timing
 
 
-def run_job(runs: list[Run], out: Path | None, display: Display) -> Results:
-    """Train those of `runs` that the folder `out` does not hold yet. With no folder, results stay in memory."""
-    backend.configure()
-    devices, groups = plan.lanes(runs), plan.group(runs)
-    widths = [plan.tile_width(group, len(devices)) for group in groups]
-    manifest = provenance.manifest(groups, widths, runs)
-    store: Store = Memory() if out is None else Folder(out)
-    with store.writing(manifest) as manifest:
-        checkpoints = None if out is None else Checkpoints(out)
-        tiles = _missing_tiles(groups, manifest, store.finished(), checkpoints.begun() if checkpoints else [])
-        display.announce(runs, sum(len(tile.runs) for tile in tiles), len(groups), backend.hardware())
-        if devices[0].size < np.prod(plan.wanted_team(runs)):
-            display.say("JAX had already started, so each run keeps to one core. Call jaxpg.configure() first.")
-        timing = _train(tiles, devices[: len(tiles)], store, checkpoints, display) if tiles else None
-        if checkpoints:
-            checkpoints.clear()
-    return Results(store, timing)
+class Job:
+    """Asking for work that the store already holds costs nothing, so a search resumes by running again from its top."""
+
+    def __init__(self, plan: Plan, store: Store, manifest: Manifest, display: Display) -> None:
+        self.plan, self.store, self.manifest, self.display = plan, store, manifest, display
+        self.ledger = Ledger(store, provenance.origin(), manifest["search"]["metric"]["name"])
+        self.stop = threading.Event()
+        self.signals: list[int] = []
+        self._lanes = [Lane(devices, self.ledger.reports.put, self.stop, bool(store.path)) for devices in plan.lanes]
+        self._seconds = np.zeros(3)
+
+    def enrol(self, runs: list[Run], test: bool = False) -> None:
+        """Add runs that the search has come to, or that test its winner."""
+        configs = self.manifest["configs"]
+        for id, entry in provenance.entries(self.plan, runs).items():
+            held = configs.setdefault(id, entry)
+            column = "test_seeds" if test else "seeds"
+            held[column] = sorted({*held[column], *entry["seeds"]})
+        self.store.revise(self.manifest)
+
+    def train(self, runs: list[Run], until: int | None = None, title: str = "") -> None:
+        """Train runs to their end, or pause them at the evaluation `until`, counted from 1."""
+        missing = [run for run in runs if run.id not in self.ledger.ended]
+        widths = {run.config.id: self.manifest["configs"][run.config.id]["tile_width"] for run in missing}
+        tiles = self.plan.cut(missing, widths, self.ledger.snapshots, until)
+        lanes = self._lanes[: len(tiles)]
+
+        def tend() -> None:
+            self.display.update(lanes, stopping=self.stop.is_set())
+            self.ledger.settle()
+
+        if tiles:
+            began, before = time.perf_counter(), _overheads(lanes)
+            with self.display.tracking(title, sum(tile.steps for tile in tiles), lanes):
+                dispatch(tiles, lanes, self.stop, tend)
+            compiling, evaluating = _overheads(lanes) - before
+            self._seconds += compiling, time.perf_counter() - began - compiling - evaluating, evaluating
+            self.ledger.settle()
+        if self.signals:
+            path = self.store.path
+            kept = f"Progress is saved in {path}; run the same command to go on." if path else "Nothing was saved."
+            raise Interrupted(f"Stopped. {kept}", self.signals[0])
+
+    @property
+    def timing(self) -> Timing | None:
+        steps = sum(lane.steps["trained"] for lane in self._lanes)
+        compiling, training, evaluating = self._seconds.tolist()
+        return Timing(steps, compiling, training, evaluating, self.ledger.save_seconds) if steps else None
 
 
-def _missing_tiles(groups: list[list[Run]], manifest: Manifest, done: set[str], begun: list[list[str]]) -> list[Tile]:
-    tiles = []
-    for group in groups:
-        missing = [run for run in group if run.id not in done]
-        by_width: dict[int, list[Run]] = {}
-        for run in missing:
-            by_width.setdefault(manifest["configs"][run.config.id]["tile_width"], []).append(run)
-        tiles += [tile for width, runs in by_width.items() for tile in plan.cut(runs, width, begun)]
-    return tiles
-
-
-def _train(
-    tiles: list[Tile], devices: list[np.ndarray], store: Store, checkpoints: Checkpoints | None, display: Display
-) -> Timing:
-    stop, waiting = threading.Event(), deque(tiles)
-    finished: queue.SimpleQueue[tuple[Tile, list[Outcome]]] = queue.SimpleQueue()
-    lanes = [Lane(lane_devices, checkpoints, stop) for lane_devices in devices]
-    precision = jax.config.jax_default_matmul_precision  # a `with` block sets it for the caller's thread alone
-
-    def work(lane: Lane) -> None:
-        with jax.default_matmul_precision(precision):
-            for tile in _drain(waiting, stop):
-                if (outcomes := lane.train(tile)) is not None:
-                    finished.put((tile, outcomes))
-
-    def save() -> None:
-        batch = [finished.get() for _ in range(finished.qsize())]
-        if batch:
-            store.add(Part.of([outcome for _, outcomes in batch for outcome in outcomes], origin))
-        for tile, _ in batch if checkpoints else ():
-            checkpoints.discard(tile)  # type: ignore[union-attr]
-
-    origin = provenance.origin() | {"matmul_precision": matmul_precision()}
-    total = sum(len(t.runs) * t.runs[0].config.algo.num_updates * t.runs[0].config.algo.steps_per_update for t in tiles)
-    began = saved_at = time.perf_counter()
-    with _catch_signals(stop) as signals, display.tracking(total), ThreadPoolExecutor(len(lanes)) as pool:
-        workers = [pool.submit(work, lane) for lane in lanes]
-        try:
-            while wait(workers, timeout=0.1).not_done and not any(w.done() and w.exception() for w in workers):
-                display.update(lanes, stopping=stop.is_set())
-                if time.perf_counter() - saved_at > _SAVE_SECONDS:
-                    save()
-                    saved_at = time.perf_counter()
-        finally:
-            stop.set()
-            wait(workers)
-            elapsed = time.perf_counter() - began
-            save()
-    for worker in workers:
-        worker.result()
-    if signals:
-        kept = (
-            f"Progress is saved in {store.path}; run the same command to go on." if store.path else "Nothing was saved."
-        )
-        raise Interrupted(f"Stopped. {kept}", signals[0])
-    compiling, evaluating = (float(np.mean([lane.seconds[name] for lane in lanes])) for name in ("compile", "evaluate"))
-    return Timing(sum(lane.steps["trained"] for lane in lanes), compiling, elapsed - compiling - evaluating, evaluating)
-
-
-def _drain(waiting: deque[Tile], stop: threading.Event) -> Iterator[Tile]:
-    with contextlib.suppress(IndexError):
-        while not stop.is_set():
-            yield waiting.popleft()
+def _overheads(lanes: list[Lane]) -> np.ndarray:
+    return np.mean([[lane.seconds["compile"], lane.seconds["evaluate"]] for lane in lanes], axis=0)
 
 
 @contextlib.contextmanager
-def _catch_signals(stop: threading.Event) -> Iterator[list[int]]:
-    """Turn Ctrl-C and SIGTERM into a request to stop at the end of the chunk."""
-    received: list[int] = []
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-
-    def on_signal(number: int, _: object) -> None:
-        received.append(number)
-        stop.set()
-
-    previous = {number: signal.signal(number, on_signal) for number in numbers}
-    try:
-        yield received
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+def open_job(runs: list[Run], plan: Plan, asked: Manifest, store: Store, display: Display) -> Iterator[Job]:
+    """A job that begins with `runs`, which `asked` lists. However the block ends, all that was trained is saved."""
+    with store.writing(asked) as manifest:
+        job = Job(plan, store, manifest, display)
+        display.announce(runs, plan, len(job.ledger.ended), len(job.ledger.snapshots))
+        with catch_signals(job.stop) as job.signals:
+            try:
+                yield job
+            finally:
+                job.ledger.settle(everything=True)

@@ -1,7 +1,9 @@
 """Grouping runs by shape, cutting the groups into tiles, and sharing out the devices."""
 
+import dataclasses
 import math
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -9,43 +11,114 @@ import numpy as np
 from jaxpg.core.tuning import tuning
 from jaxpg.engine import backend
 from jaxpg.engine.program import inputs_of, start_state
-from jaxpg.engine.runs import Run, digest
+from jaxpg.engine.runs import Config, Run
+from jaxpg.engine.snapshots import Snapshot
 from jaxpg.errors import JaxpgError
+
+T = TypeVar("T")
 
 _THREADS_PER_CPU_DEVICE = 16
 """XLA lets one CPU device run 32 computations at once. Threads that share a device share its compiled programs."""
 
 
-class Tile(NamedTuple):
-    """Runs that are trained together under one vmap."""
+@dataclasses.dataclass
+class Tile:
+    """Runs that are trained together under one vmap, from `updates` to `goal` updates."""
 
     runs: list[Run]
     width: int
+    updates: int
+    goal: int
+    snapshots: list[Snapshot]
 
-    @property
-    def padded(self) -> list[Run]:
+    def padded(self, items: list[T]) -> list[T]:
         """The last run fills any spare places, so that a group needs only one program."""
-        return self.runs + self.runs[-1:] * (self.width - len(self.runs))
+        return items + items[-1:] * (self.width - len(items))
+
+    def take_snapshots(self) -> list[Snapshot]:
+        """Hand them over, so that they are freed once newer ones replace them."""
+        snapshots, self.snapshots = self.snapshots, []
+        return snapshots
 
     @property
-    def id(self) -> str:
-        return digest([run.id for run in self.runs])
+    def program_key(self) -> Any:
+        return self.runs[0].config.program_key, self.width
+
+    @property
+    def steps(self) -> int:
+        return len(self.runs) * (self.goal - self.updates) * self.runs[0].config.algo.steps_per_update
+
+    @property
+    def cost(self) -> int:
+        """A rough measure of its time."""
+        algo = self.runs[0].config.algo
+        rows = algo.steps_per_update + algo.gradient_rows * algo.gradient_steps
+        return self.width * (self.goal - self.updates) * rows * (1 + sum(width**2 for width in algo.hidden))
+
+
+class Shape(NamedTuple):
+    """How the runs that share one program are trained."""
+
+    width: int
+    state_bytes: int
+    """Of one run, when it is paused."""
+    run_bytes: int
+    """Of one run, in training."""
 
 
 def group(runs: list[Run]) -> list[list[Run]]:
     """Runs that share a program and a timetable."""
     groups: dict[Any, list[Run]] = {}
     for run in runs:
-        config = run.config
-        groups.setdefault((config.program_key, config.algo.num_updates, config.evals), []).append(run)
+        groups.setdefault(run.config.group_key, []).append(run)
     return list(groups.values())
 
 
-def wanted_team(runs: list[Run]) -> tuple[int, int]:
+class Plan:
+    """The lanes of a job that begins with `runs`, and one tile width for each shape that it meets.
+
+    A lane is a thread that trains one tile after another, on devices laid out as [networks, rows].
+    """
+
+    def __init__(self, runs: list[Run]) -> None:
+        self.wanted_team = _wanted_team(runs)
+        self.lanes = _lanes(len(runs), self.wanted_team)
+        self.shapes: dict[Any, Shape] = {}
+        self.code: dict[Any, str | None] = {}
+        """For each shape, the fingerprint of a user's own code, once it is known."""
+        self.add(runs)
+        if jax.default_backend() == "cpu":  # where lanes share one memory
+            largest = max(shape.width * shape.run_bytes for shape in self.shapes.values())
+            self.lanes = self.lanes[: max(1, backend.memory_bytes() // largest)]
+
+    def add(self, runs: list[Run]) -> None:
+        for alike in sorted(group(runs), key=len, reverse=True):
+            config = alike[0].config
+            if config.program_key not in self.shapes:
+                self.shapes[config.program_key] = _shape(config, len(alike), len(self.lanes))
+
+    @staticmethod
+    def cut(
+        runs: list[Run], widths: Mapping[str, int], snapshots: Mapping[str, Snapshot], until: int | None = None
+    ) -> list[Tile]:
+        """Tiles that take the runs from their snapshots to the evaluation `until`. `widths` is by configuration."""
+        level: dict[Any, list[Run]] = {}
+        for run in runs:
+            updates = snapshots[run.id].updates if run.id in snapshots else 0
+            level.setdefault((run.config.group_key, widths[run.config.id], updates), []).append(run)
+        tiles = []
+        for (_, width, updates), alike in level.items():
+            goal = int(alike[0].config.marks[:until][-1])
+            for members in (alike[i : i + width] for i in range(0, len(alike), width) if updates < goal):
+                tiles.append(Tile(members, width, updates, goal, [snapshots[run.id] for run in members if updates]))
+        return tiles
+
+
+def _wanted_team(runs: list[Run]) -> tuple[int, int]:
     """How many cores would help with each run: on the two networks, and on the rows of a batch."""
     least = tuning().team_rows
     spare = backend.cores() // len(runs)
-    if least is None or spare < 2:
+    if least is None or spare < 2 or any(run.config.options.tile_width for run in runs):
         return 1, 1
     algos = [run.config.algo for run in runs]
     apart = all(a.networks_learn_apart and a.gradient_rows * a.gradient_steps >= least for a in algos)
@@ -54,47 +127,40 @@ def wanted_team(runs: list[Run]) -> tuple[int, int]:
     return networks, 1 << max(0, shares.bit_length() - 1)
 
 
-def lanes(runs: list[Run]) -> list[np.ndarray]:
-    """The devices of each lane, as [networks, rows]. A lane is a thread that trains one tile after another."""
+def _lanes(run_count: int, team: tuple[int, int]) -> list[np.ndarray]:
     devices = np.array(jax.local_devices(), object)
     if jax.default_backend() != "cpu":
         return list(devices.reshape(-1, 1, 1))
-    shape = wanted_team(runs)
-    size = math.prod(shape)
-    if size > 1 and size * len(runs) <= len(devices):
-        return list(devices[: size * len(runs)].reshape(-1, *shape))
+    size = math.prod(team)
+    if size > 1 and size * run_count <= len(devices):
+        return list(devices[: size * run_count].reshape(-1, *team))
     places = [lane // _THREADS_PER_CPU_DEVICE % len(devices) for lane in range(backend.cores())]
     return list(devices[places].reshape(-1, 1, 1))
 
 
-def tile_width(runs: list[Run], lane_count: int) -> int:
+def _shape(config: Config, run_count: int, lane_count: int) -> Shape:
     """The widest vmap that is quick, fits in memory, and leaves no lane without work."""
-    needed, memory = bytes_needed(runs[0]), backend.memory_bytes()
-    if needed > memory:
+    algo, given, memory = config.algo, config.options.tile_width, backend.memory_bytes()
+    state_bytes, run_bytes = _bytes_needed(config)
+    if (given or 1) * run_bytes > memory:
+        subject, first = ("A tile", "tile_width, ") if given else ("One run", "")
         raise JaxpgError(
-            f"One run needs about {needed / 1e9:,.1f} GB and the device has {memory / 1e9:,.1f} GB. "
-            f"Lower {', '.join(runs[0].config.algo.memory_settings)} or hidden."
+            f"{subject} needs about {(given or 1) * run_bytes / 1e9:,.1f} GB and the device has "
+            f"{memory / 1e9:,.1f} GB. Lower {first}{', '.join(algo.memory_settings)} or hidden."
         )
     share = memory // lane_count if jax.default_backend() == "cpu" else memory
-    algo = runs[0].config.algo
     rows = max(algo.num_envs, algo.gradient_rows * algo.gradient_steps // (4 * algo.num_steps))
-    most = min(tuning().tile_runs, tuning().tile_rows // rows, share // (2 * needed))
-    tiles = math.ceil(len(runs) / max(most, 1) / lane_count) * lane_count
-    return math.ceil(len(runs) / tiles)
+    most = min(tuning().tile_runs, tuning().tile_rows // rows, share // (2 * run_bytes))
+    tiles = math.ceil(run_count / max(most, 1) / lane_count) * lane_count
+    return Shape(given or math.ceil(run_count / tiles), state_bytes, run_bytes)
 
 
-def bytes_needed(run: Run) -> int:
-    """An estimate of one run's memory: its state, one rollout with its copies, and one gradient step's activations."""
-    algo, env = run.config.algo, run.config.env
-    state = jax.eval_shape(start_state, jax.tree.map(lambda x: x[0], inputs_of([run])))
+def _bytes_needed(config: Config) -> tuple[int, int]:
+    """One run's state; and an estimate of that with a rollout, its copies and a gradient step's activations."""
+    algo, env = config.algo, config.env
+    state = jax.eval_shape(start_state, jax.tree.map(lambda x: x[0], inputs_of([Run(config, 0)])))
+    state_bytes = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(state))
     rollout = algo.steps_per_update * (3 * env.observations.size + 3 * env.actions.size + 16)
     activations = 3 * sum(algo.hidden) * min(algo.gradient_rows, tuning().block_rows or algo.gradient_rows)
-    return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(state)) + 4 * (rollout + activations)
-
-
-def cut(runs: list[Run], width: int, begun: list[list[str]]) -> list[Tile]:
-    """Tiles of `width`. Runs that were `begun` together stay together, so that their checkpoint fits."""
-    left = {run.id: run for run in runs}
-    resumed = [[left.pop(id) for id in ids] for ids in begun if all(id in left for id in ids)]
-    rest = list(left.values())
-    return [Tile(runs, width) for runs in resumed + [rest[i : i + width] for i in range(0, len(rest), width)]]
+    evaluation = config.options.eval_episodes * (2 * env.observations.size + 2 * max(algo.hidden, default=0))
+    return state_bytes, state_bytes + 4 * max(rollout + activations, evaluation)

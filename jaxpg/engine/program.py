@@ -40,14 +40,14 @@ class Carry(NamedTuple):
     """Updates before the first that left a parameter infinite or NaN."""
 
 
-def inputs_of(runs: list[Run]) -> Inputs:
-    """The runs' settings, stacked on the host."""
+def inputs_of(runs: list[Run], evaluations: int = 0) -> Inputs:
+    """The runs' settings after so many evaluations, stacked on the host."""
 
     def stack(*values: Any) -> np.ndarray:
         stacked = np.asarray(values, np.float32 if isinstance(values[0], int | float) else None)
         return stacked.astype(jax.dtypes.canonicalize_dtype(stacked.dtype))
 
-    algo, env = jax.tree.map(stack, *((run.config.algo, run.config.env) for run in runs))
+    algo, env = jax.tree.map(stack, *((run.config.algo_after(evaluations), run.config.env) for run in runs))
     return Inputs(algo, env, np.array([run.seed for run in runs], np.uint32))  # type: ignore[arg-type]
 
 
@@ -142,6 +142,12 @@ def program_for(runs: list[Run], devices: np.ndarray) -> Program:
         if slot.program is None:
             slot.program = Program(inputs_of(runs), config.options.eval_episodes, devices)
         return slot.program
+
+
+def metric_names(run: Run) -> list[str]:
+    """The columns of a run's curve."""
+    inputs = jax.tree.map(lambda x: x[0], inputs_of([run]))
+    return ["eval_return", *jax.eval_shape(_update, inputs, jax.eval_shape(start_state, inputs))[1]]
 
 
 def matmul_precision() -> str:

@@ -5,11 +5,14 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
+from jaxpg.engine import backend
 from jaxpg.engine.lane import Lane
+from jaxpg.engine.plan import Plan
 from jaxpg.engine.runs import Run
 from jaxpg.results.summary import count, number
 from jaxpg.settings import show
@@ -30,45 +33,49 @@ class Display:
             auto_refresh=False,
             disable=quiet or not self._console.is_interactive,
         )
-        self._total = 0
-        self._next_line = 0.0
+        self._next_line, self._last_line = 0.0, ""
 
     def say(self, text: str) -> None:
         self._console.print(text, soft_wrap=not self._console.is_terminal)
 
-    def announce(self, runs: list[Run], missing: int, programs: int, hardware: str) -> None:
+    def announce(self, runs: list[Run], plan: Plan, ended: int, begun: int) -> None:
         """The resolved settings, and the size of the job."""
         if self._console.quiet:
             return
-        values: dict[str, dict[str, None]] = {}
+        values: dict[str, dict[Any, None]] = {}
         for config in dict.fromkeys(run.config for run in runs):
             for name, value in config.settings.items():
-                values.setdefault(name, {})[show(value)] = None
-        shown = {name: _some(list(texts)) for name, texts in values.items()}
-        size = f"{count(len(runs), 'run')} in {count(programs, 'program')}"
-        self.say(f"{shown.pop('algo')} on {shown.pop('env')}: {size}, {hardware}")
+                if len(values.setdefault(name, {})) <= _MOST_VALUES:
+                    values[name][show(value)] = None
+        shown = {name: "(many)" if len(texts) > _MOST_VALUES else ",".join(texts) for name, texts in values.items()}
+        size = f"{count(len(runs), 'run')} in {count(len(plan.shapes), 'program')}"
+        self.say(f"{shown.pop('algo')} on {shown.pop('env')}: {size}, {backend.hardware()}")
         self.say(" ".join(f"{name}={text}" for name, text in shown.items()))
-        if missing < len(runs):
-            self.say(f"The folder already holds {count(len(runs) - missing, 'run')}; {missing} left to train.")
+        if ended or begun:
+            self.say(f"The folder already holds {count(ended, 'run')}, and checkpoints of {begun:,} more.")
+        if plan.lanes[0].size < math.prod(plan.wanted_team):
+            self.say("JAX had already started, so each run keeps to one core. Call jaxpg.configure() first.")
 
     @contextlib.contextmanager
-    def tracking(self, total_steps: int) -> Iterator[None]:
-        self._total = total_steps
+    def tracking(self, title: str, total_steps: int, lanes: Sequence[Lane]) -> Iterator[None]:
+        """One stage of the job."""
+        if title:
+            self.say(title)
+        self._total, self._before = total_steps, sum(lane.steps.total() for lane in lanes)
         self._task = self._bar.add_task("compiling", total=total_steps)
-        if self._bar.disable:
+        with contextlib.nullcontext() if self._bar.disable else self._bar:
             yield
-            return
-        with self._bar:
-            yield
+        self._bar.remove_task(self._task)
 
     def update(self, lanes: Sequence[Lane], stopping: bool) -> None:
         trained = sum(lane.steps["trained"] for lane in lanes)
-        done = trained + sum(lane.steps["skipped"] for lane in lanes)
+        done = sum(lane.steps.total() for lane in lanes) - self._before
         text = "saving before stopping" if stopping else self._status(lanes, trained, done) if trained else "compiling"
         self._bar.update(self._task, completed=done, description=text, refresh=True)
-        if self._bar.disable and time.monotonic() >= self._next_line:
-            self.say(f"{done / self._total:4.0%}  {text}" if trained else text)
-            self._next_line = time.monotonic() + _LINE_SECONDS
+        line = f"{done / self._total:4.0%}  {text}" if trained else text
+        if self._bar.disable and time.monotonic() >= self._next_line and line != self._last_line:
+            self.say(line)
+            self._next_line, self._last_line = time.monotonic() + _LINE_SECONDS, line
 
     def _status(self, lanes: Sequence[Lane], trained: int, done: int) -> str:
         working = [lane for lane in lanes if lane.steps["trained"]]
@@ -79,7 +86,3 @@ class Display:
         return (
             f"return {number(sum(returns) / len(returns) if returns else math.nan)}  {rate:,.0f} steps/s  {left} left"
         )
-
-
-def _some(texts: list[str]) -> str:
-    return ",".join(texts) if len(texts) <= _MOST_VALUES else f"({len(texts)} values)"

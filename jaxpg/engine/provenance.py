@@ -8,6 +8,8 @@ import jax
 
 from jaxpg.algorithms.registry import ALGORITHMS
 from jaxpg.engine import backend
+from jaxpg.engine.plan import Plan
+from jaxpg.engine.program import matmul_precision
 from jaxpg.engine.runs import Config, Run, digest
 from jaxpg.envs.registry import one_step
 from jaxpg.results.manifest import Manifest
@@ -20,22 +22,36 @@ def versions() -> dict[str, str]:
 
 
 def origin() -> dict[str, Any]:
-    return {"worker": platform.node(), "device": backend.hardware(), "versions": versions()}
+    machine = {"worker": platform.node(), "device": backend.hardware(), "matmul_precision": matmul_precision()}
+    return machine | {"versions": versions()}
 
 
-def manifest(groups: list[list[Run]], widths: list[int], runs: list[Run]) -> Manifest:
-    """The job's configurations in the order asked for, each with its seeds."""
-    shared: dict[str, dict[str, Any]] = {}
-    for group, width in zip(groups, widths, strict=True):
-        entry = {"tile_width": width, "code": fingerprint(group[0].config)}
-        shared |= {run.config.id: entry for run in group}
+def manifest(plan: Plan, runs: list[Run], search: dict[str, Any]) -> Manifest:
+    return {"versions": versions(), "search": search, "configs": entries(plan, runs)}
+
+
+def entries(plan: Plan, runs: list[Run]) -> dict[str, dict[str, Any]]:
+    """The manifest's entry for each configuration, in the order asked for."""
+    plan.add(runs)
     configs: dict[str, dict[str, Any]] = {}
     for config, seed in runs:
         if config.id not in configs:
-            options = {"preset": config.options.preset, "checkpoint_seconds": config.options.checkpoint_seconds}
-            configs[config.id] = {"settings": config.settings, "options": options, "seeds": []} | shared[config.id]
+            if config.program_key not in plan.code:
+                plan.code[config.program_key] = fingerprint(config)
+            configs[config.id] = {
+                "settings": config.settings,
+                "options": {"preset": config.options.preset, "checkpoint_seconds": config.options.checkpoint_seconds},
+                "steps": config.algo.num_updates * config.algo.steps_per_update,
+                "seeds": [],
+                "test_seeds": [],
+                "tile_width": plan.shapes[config.program_key].width,
+                "code": plan.code[config.program_key],
+            }
+            if config.parent:
+                step = int(config.marks[config.earlier[-1][0] - 1]) * config.algo.steps_per_update
+                configs[config.id]["fork"] = {"parent_id": config.parent, "step": step}
         configs[config.id]["seeds"].append(seed)
-    return {"versions": versions(), "configs": configs}
+    return configs
 
 
 def fingerprint(config: Config) -> str | None:

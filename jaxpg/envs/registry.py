@@ -54,12 +54,11 @@ def one_step(env: Env, seed: int) -> Any:
     return step, env.observations.encode(jax.tree.map(lambda a, b: jnp.stack([a, b]), obs, step.obs))
 
 
-def check(envs: list[Env]) -> None:
-    """Trace each distinct environment once, so that a fault in it is reported as such before anything compiles."""
-    for env in {jax.tree.structure(env): env for env in envs}.values():
-        try:
-            jax.eval_shape(one_step, env, 0)
-        except JaxpgError:
-            raise
-        except Exception as error:
-            raise JaxpgError(f"The environment {env.name} fails in reset or step: {first_line(error)}") from error
+def check(env: Env) -> None:
+    """Trace an environment, so that a fault in it is reported as such before anything compiles."""
+    try:
+        jax.eval_shape(one_step, env, 0)
+    except JaxpgError:
+        raise
+    except Exception as error:
+        raise JaxpgError(f"The environment {env.name} fails in reset or step: {first_line(error)}") from error

@@ -1,7 +1,7 @@
 """The list of a folder's runs, and the rule for which commands may add to it."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from jaxpg.errors import JaxpgError
 from jaxpg.settings import show
@@ -9,22 +9,50 @@ from jaxpg.settings import show
 FORMAT = 1
 
 Manifest = dict[str, Any]
-"""`versions` of the packages, and `configs` by id: `settings`, `options`, `seeds`, `tile_width` and `code`."""
+"""`versions`, `search` and `configs`, as docs/results.md describes them."""
+
+
+class Metric(NamedTuple):
+    """The column of `curves` that configurations are judged by."""
+
+    name: str = "eval_return"
+    goal: str = "maximize"
+    target: float | None = None
+
+    @property
+    def sign(self) -> int:
+        """Times this, more is better."""
+        return 1 if self.goal == "maximize" else -1
 
 
 def extended(old: Manifest, new: Manifest, folder: Path) -> Manifest:
     """The `new` job, if it includes every run of the `old` one. Known configurations keep their tile width."""
+    _check_search(old["search"], new["search"], folder)
     configs = dict(new["configs"])
     for id, stored in old["configs"].items():
+        if "fork" in stored:  # the search comes to it again
+            configs[id] = stored
+            continue
         if id not in configs:
-            raise _refusal(folder, f"runs with {_difference(stored['settings'], configs)}")
+            raise _refusal(folder, f"runs with {_difference(stored['settings'], new['configs'])}")
         if dropped := sorted(set(stored["seeds"]) - set(configs[id]["seeds"])):
             raise _refusal(folder, f"seed {dropped[0]}, which this command leaves out")
+        if reused := sorted(set(stored["test_seeds"]) & set(configs[id]["seeds"])):
+            raise _refusal(folder, f"seed {reused[0]} as a test seed, which this command would search with")
         if stored["code"] != configs[id]["code"] and old["versions"] == new["versions"]:
             settings = stored["settings"]
             raise _refusal(folder, f"runs of {settings['algo']} on {settings['env']} from before their code changed")
-        configs[id] = configs[id] | {"tile_width": stored["tile_width"]}
+        configs[id] = configs[id] | {name: stored[name] for name in ("tile_width", "test_seeds")}
     return new | {"configs": configs}
+
+
+def _check_search(old: dict[str, Any], new: dict[str, Any], folder: Path) -> None:
+    """A search that has stopped or chosen runs by its `rules` goes on only under the same ones."""
+    held, asked = (search["rules"] | search["least"] for search in (old, new))
+    names = [name for name in old["rules"] if held[name] != asked.get(name)]
+    names += [name for name in old["least"] if held[name] > asked.get(name, 0)]
+    if names:
+        raise _refusal(folder, f"a search with {_contrast(held, asked, names)}")
 
 
 def _refusal(folder: Path, holds: str) -> JaxpgError:
@@ -40,5 +68,9 @@ def _difference(settings: dict[str, Any], configs: dict[str, Any]) -> str:
 
     candidates = (config["settings"] for config in configs.values())
     nearest = min(candidates, key=lambda other: (other["env"] != settings["env"], len(differing(other))))
-    held, asked = (" ".join(f"{n}={show(s.get(n))}" for n in differing(nearest)) for s in (settings, nearest))
-    return f"{held}, where this command has {asked}"
+    return _contrast(settings, nearest, differing(nearest))
+
+
+def _contrast(held: dict[str, Any], asked: dict[str, Any], names: list[str]) -> str:
+    first, second = (" ".join(f"{name}={show(side.get(name))}" for name in names) for side in (held, asked))
+    return f"{first}, where this command has {second}"

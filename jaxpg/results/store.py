@@ -30,6 +30,11 @@ class Outcome(NamedTuple):
     curve: dict[str, np.ndarray]
     policy: StoredPolicy | None
 
+    @property
+    def eval_return(self) -> float:
+        returns = self.curve["eval_return"]
+        return returns[-1] if len(returns) and self.status != "diverged" else np.nan
+
 
 @dataclasses.dataclass
 class Part:
@@ -41,7 +46,7 @@ class Part:
     @classmethod
     def of(cls, outcomes: list[Outcome], origin: dict[str, Any]) -> Self:
         runs = pd.DataFrame(
-            [(o.run_id, o.status, o.steps_done, o.curve["eval_return"][-1] if o.policy else np.nan) for o in outcomes],
+            [(o.run_id, o.status, o.steps_done, o.eval_return) for o in outcomes],
             columns=["run_id", "status", "steps_done", "eval_return"],
         ).astype({"eval_return": float})
         lengths = [len(o.curve["step"]) for o in outcomes]
@@ -64,6 +69,10 @@ class Store(abc.ABC):
         """Take on a job. This yields its manifest, merged with any that was there."""
 
     @abc.abstractmethod
+    def revise(self, manifest: Manifest) -> None:
+        """Replace the manifest of the job in hand."""
+
+    @abc.abstractmethod
     def add(self, part: Part) -> None: ...
 
     @abc.abstractmethod
@@ -76,8 +85,9 @@ class Store(abc.ABC):
     @abc.abstractmethod
     def policy(self, run_id: str) -> StoredPolicy: ...
 
-    def finished(self) -> set[str]:
-        return {run_id for table in self.tables("runs") for run_id in table["run_id"]}
+    def checkpoints(self) -> dict[Path, dict[str, Any]]:
+        """Each checkpoint's index of its runs, oldest first."""
+        return {}
 
 
 class Memory(Store):
@@ -88,8 +98,11 @@ class Memory(Store):
         return self._manifest
 
     def writing(self, manifest: Manifest) -> contextlib.AbstractContextManager[Manifest]:
-        self._manifest = manifest
+        self.revise(manifest)
         return contextlib.nullcontext(manifest)
+
+    def revise(self, manifest: Manifest) -> None:
+        self._manifest = manifest
 
     def add(self, part: Part) -> None:
         self._parts.append(part)
@@ -110,10 +123,24 @@ class Folder(Store):
     def __init__(self, path: Path) -> None:
         self.path = path
         self._root = path.absolute()  # results are read lazily, perhaps after a change of directory
+        self.checkpoint_root = self._root / "checkpoints"
+
+    @property
+    def begun(self) -> bool:
+        return (self._root / "job.json").is_file()
+
+    @property
+    def in_use(self) -> bool:
+        """Whether a job is writing here now."""
+        try:
+            with filelock.FileLock(self._root / ".lock", timeout=0):
+                return False
+        except OSError as error:  # nothing writes to a read-only folder
+            return isinstance(error, filelock.Timeout)
 
     def manifest(self) -> Manifest:
         file = self._root / "job.json"
-        if not file.is_file():
+        if not self.begun:
             raise JaxpgError(f"{self.path} is not a results folder: it has no job.json.")
         with _reading(file):
             manifest = json.loads(file.read_bytes())
@@ -124,7 +151,7 @@ class Folder(Store):
 
     @contextlib.contextmanager
     def writing(self, manifest: Manifest) -> Iterator[Manifest]:
-        lock = filelock.FileLock(self._root / ".lock", timeout=0)
+        lock = filelock.FileLock(self._root / ".lock", timeout=1)  # `in_use` holds it for a moment
         with self._saving():
             self._root.mkdir(parents=True, exist_ok=True)
             try:
@@ -134,15 +161,23 @@ class Folder(Store):
                     f"Another job is writing to {self.path}. Wait for it, or use another folder."
                 ) from None
         try:
-            if (self._root / "job.json").exists():
+            if self.begun:
                 manifest = extended(self.manifest(), manifest, self.path)
             elif any((self._root / name).exists() for name in ("parts", "checkpoints")):
                 raise JaxpgError(f"{self.path} has no job.json, yet holds parts/ or checkpoints/. Use another folder.")
-            with self._saving():
-                write_atomically(self._root / "job.json", json.dumps({"format": FORMAT} | manifest).encode())
+            self.revise(manifest)
             yield manifest
         finally:
             lock.release()
+
+    def revise(self, manifest: Manifest) -> None:
+        self.write("job.json", json.dumps({"format": FORMAT} | manifest))
+
+    def write(self, name: str, text: str) -> None:
+        """A file appears whole or not at all."""
+        with self._saving():
+            _write_through(self._root / f".{name}", text.encode())
+            (self._root / f".{name}").replace(self._root / name)
 
     def add(self, part: Part) -> None:
         """A part appears whole or not at all."""
@@ -182,6 +217,13 @@ class Folder(Store):
                 name.partition("/")[2]: file.get_tensor(name) for name in names
             }
 
+    def checkpoints(self) -> dict[Path, dict[str, Any]]:
+        found = {}
+        for path in sorted(self.checkpoint_root.glob("[0-9]*"), key=lambda path: (len(path.name), path.name)):
+            with _reading(path / "runs.json"), contextlib.suppress(FileNotFoundError):  # a running job deletes old ones
+                found[path] = json.loads((path / "runs.json").read_bytes())
+        return found
+
     def _parts(self) -> list[Path]:
         return sorted(path for path in (self._root / "parts").glob("[!.]*") if path.is_dir())
 
@@ -211,9 +253,3 @@ def _write_through(path: Path, content: bytes) -> None:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    draft = path.with_name(f".{path.name}")
-    _write_through(draft, content)
-    draft.replace(path)

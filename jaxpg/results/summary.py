@@ -1,4 +1,4 @@
-"""The short table that ends a job."""
+"""The short table that ends a job, and the state of a folder."""
 
 import math
 from typing import TYPE_CHECKING
@@ -19,28 +19,18 @@ def number(value: float) -> str:
 
 
 def count(n: int, noun: str) -> str:
-    return f"{n:,} {noun}{'s' * (n != 1)}"
+    return f"{n:,} {noun}{'' if n == 1 else 's'}"
 
 
 def summary(results: "Results") -> str:
-    """The best configurations of each task, the times, and the folder."""
-    scores = results.scores
-    best = scores.groupby("task").head(max(1, _MOST_ROWS // scores["task"].nunique())).head(2 * _MOST_ROWS)
-    settings = results.settings.loc[best.index]
-    table = settings[["algo", "env", *_varied(results.settings)]].astype(object).map(_cell)
-    table["seeds"] = best["seeds"]
-    for column, heading in {"score": "eval_return", "median": "median", "min": "min", "max": "max"}.items():
-        table[heading] = best[column].map(number)
-    unfinished = best["seeds"] - best["finished"] - best["diverged"]
-    for heading, counts in {"diverged": best["diverged"], "unfinished": unfinished}.items():
-        if counts.any():
-            table[heading] = counts
-    lines = [table.to_string(index=False, col_space={name: len(name) + 1 for name in table})]
-    if len(best) < len(scores):
-        lines.append(f"and {count(len(scores) - len(best), 'more configuration')}")
-    if diverged := int(scores["diverged"].sum()):
+    """The best configurations of each task, the winners' tests, the times, and the folder."""
+    lines = [*_leaders(results), *_tests(results)]
+    statuses = results.runs["status"].value_counts()
+    if stopped := statuses.get("stopped"):
+        lines.append(f"The search stopped {count(stopped, 'run')} early.")
+    if diverged := statuses.get("diverged"):
         lines.append(
-            f"{count(diverged, 'run')} diverged to NaN or infinity, and count{'s' * (diverged == 1)} as failed."
+            f"{count(diverged, 'run')} diverged to NaN or infinity, and count{'s' if diverged == 1 else ''} as failed."
         )
     if timing := results.timing:
         lines.append(
@@ -50,10 +40,61 @@ def summary(results: "Results") -> str:
     return "\n".join([*lines, f"Results: {results.path}"] if results.path else lines)
 
 
-def _varied(settings: pd.DataFrame) -> list[str]:
-    """Settings that tell apart configurations of one algorithm on one environment."""
-    values = settings.groupby(["algo", "env"]).nunique(dropna=False)
-    return list(values.columns[(values > 1).any()])
+def status(results: "Results", running: bool) -> str:
+    """How far a folder's job has come, and its best configurations so far."""
+    runs, search = results.runs, results.search
+    statuses = runs["status"].value_counts()
+    tally = ", ".join(f"{statuses.get(name, 0):,} {name}" for name in ("finished", "stopped", "diverged", "unfinished"))
+    cap = search["least"].get("run_cap", 0)
+    size = count(len(results.settings), "configuration") + f" of {cap:,}" * (cap > len(results.settings))
+    left = f", and at most {results.steps_left:,} left in these runs" if results.steps_left else ""
+    state = "Complete." if search["complete"] else "Not running. Run its command again to go on."
+    lines = [
+        f"{results.path}: {search['method']} search, {size}. {'Running.' if running else state}",
+        f"{count(len(runs), 'run')}: {tally}",
+        f"{runs['steps_done'].sum():,} steps saved{left}",
+    ]
+    return "\n".join([*lines, "", *_leaders(results), *_tests(results)] if statuses.get("finished") else lines)
+
+
+def labels(results: "Results", ids: pd.Index) -> pd.DataFrame:
+    """The algorithm, the environment and the settings that tell these configurations apart, as text."""
+    return results.settings.loc[ids, ["algo", "env", *results.varied]].astype(object).map(_cell)
+
+
+def layout(table: pd.DataFrame) -> str:
+    return table.to_string(index=False, col_space={name: len(name) + 1 for name in table})
+
+
+def _leaders(results: "Results") -> list[str]:
+    scores = results.scores
+    whole = scores[scores["stopped"] == 0]
+    best = whole.groupby("task").head(max(1, _MOST_ROWS // scores["task"].nunique())).head(2 * _MOST_ROWS)
+    if best.empty:
+        return []
+    table = labels(results, best.index).assign(seeds=best["seeds"])
+    for column, heading in {"score": results.metric.name, "median": "median", "min": "min", "max": "max"}.items():
+        table[heading] = best[column].map(number)
+    unfinished = best["seeds"] - best["finished"] - best["diverged"]
+    for heading, counts in {"diverged": best["diverged"], "unfinished": unfinished}.items():
+        if counts.any():
+            table[heading] = counts
+    more = len(whole) - len(best)
+    return [layout(table), *[f"and {count(more, 'more configuration')}"] * (more > 0)]
+
+
+def _tests(results: "Results") -> list[str]:
+    winners, lines = results.winners, []
+    tested = winners[winners["test_seeds"] > 0].head(2 * _MOST_ROWS)
+    for id, label in labels(results, tested.index).iterrows():
+        task = "".join(f" {name}={text}" for name, text in label.items() if name.startswith("env."))
+        score, error, seeds = (tested.at[id, f"test_{name}"] for name in ("score", "error", "seeds"))
+        lines.append(
+            f"The winner on {label['env']}{task} scores {number(score)} on {count(seeds, 'fresh seed')}"
+            + f" (standard error {number(error)})" * (int(seeds) > 1)
+            + "."
+        )
+    return lines
 
 
 def _cell(value: object) -> str:

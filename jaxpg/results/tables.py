@@ -10,6 +10,8 @@ import pandas as pd
 
 from jaxpg.errors import JaxpgError
 from jaxpg.names import match
+from jaxpg.results.manifest import Metric
+from jaxpg.results.scores import scores
 from jaxpg.results.store import Folder, Store
 from jaxpg.settings import show
 
@@ -21,12 +23,13 @@ _CURVE = {"run_id": str, "step": "int64", "train_return": float, "eval_return": 
 
 
 class Timing(NamedTuple):
-    """Wall time of one call, in three shares that add up to it."""
+    """The time that one call spent compiling, training and evaluating. Saving goes on beside those."""
 
     steps: int
     compile_seconds: float
     train_seconds: float
     eval_seconds: float
+    save_seconds: float
 
     @property
     def steps_per_second(self) -> float:
@@ -39,6 +42,8 @@ class Results:
     def __init__(self, store: Store, timing: Timing | None = None) -> None:
         self._store, self._manifest = store, store.manifest()
         self.path, self.timing = store.path, timing
+        self.search = self._manifest["search"]
+        self.metric = Metric(**self.search["metric"])
 
     @functools.cached_property
     def settings(self) -> pd.DataFrame:
@@ -48,21 +53,48 @@ class Results:
         return pd.DataFrame(rows, pd.Index(list(configs), name="config_id"))
 
     @functools.cached_property
+    def varied(self) -> list[str]:
+        """The settings that tell apart configurations of one algorithm on one environment."""
+        values = self.settings.drop(columns="earlier", errors="ignore").groupby(["algo", "env"]).nunique(dropna=False)
+        return list(values.columns[(values > 1).any()])
+
+    @functools.cached_property
     def runs(self) -> pd.DataFrame:
-        """One row for each run, in the order asked for."""
-        configs = self._manifest["configs"]
-        planned = [(f"{id}-{seed}", id, seed) for id, config in configs.items() for seed in config["seeds"]]
-        runs = pd.DataFrame(planned, columns=["run_id", "config_id", "seed"]).join(self.settings, on="config_id")
+        """One row for each run, in the order asked for, with the tests of winners last."""
+        planned = [
+            (f"{id}-{seed}", id, seed, phase)
+            for phase, seeds in {"search": "seeds", "test": "test_seeds"}.items()
+            for id, config in self._manifest["configs"].items()
+            for seed in config[seeds]
+        ]
+        runs = pd.DataFrame(planned, columns=["run_id", "config_id", "seed", "phase"])
+        saved = {id: place["steps"] for index in self._store.checkpoints().values() for id, place in index.items()}
+        runs = runs.join(self.settings, on="config_id")
         runs = runs.merge(_joined(self._store.tables("runs"), _OUTCOME), how="left", on="run_id")
-        runs = runs.fillna({"status": "unfinished", "steps_done": 0}).astype({"steps_done": "int64"})
-        return _leading(runs.assign(phase="search"), ["run_id", "config_id", "algo", "env", "seed"])
+        runs = runs.fillna({"status": "unfinished", "steps_done": runs["run_id"].map(saved).fillna(0)})
+        return _leading(runs.astype({"steps_done": "int64"}), ["run_id", "config_id", "algo", "env", "seed"])
+
+    @property
+    def steps_left(self) -> int:
+        """The steps that unfinished runs lack."""
+        unfinished = self.runs[self.runs["status"] == "unfinished"]
+        whole = sum(self._manifest["configs"][id]["steps"] for id in unfinished["config_id"])
+        return whole - int(unfinished["steps_done"].sum())
+
+    @property
+    def lineage(self) -> pd.DataFrame:
+        """One row for each configuration that `pbt` forked: its parent, the step of the fork, and its new settings."""
+        forks = [{"config_id": id} | c["fork"] for id, c in self._manifest["configs"].items() if "fork" in c]
+        table = pd.DataFrame(forks, columns=["config_id", "parent_id", "step"])
+        return table.join(self.settings[self.varied], on="config_id")
 
     @functools.cached_property
     def _curves(self) -> pd.DataFrame:
         curves = _joined(self._store.tables("curves"), _CURVE)
         place = pd.Index(self.runs["run_id"]).get_indexer(curves["run_id"])
-        first = list(_CURVE)
-        return curves.iloc[np.lexsort((curves["step"], place))][first + sorted(set(curves) - set(first))]
+        first, order = list(_CURVE), np.lexsort((curves["step"], place))
+        known = order[place[order] >= 0]  # a running search may have added runs since the manifest was read
+        return curves.iloc[known][first + sorted(set(curves) - set(first))]
 
     @functools.cached_property
     def curves(self) -> pd.DataFrame:
@@ -83,27 +115,17 @@ class Results:
     def scores(self) -> pd.DataFrame:
         """One row for each configuration, best first within its `task`: an environment with its parameters.
 
-        `score` is the mean `eval_return` over seeds. A diverged run scores the lowest return seen on its task.
+        `score` is the mean over the search's seeds of the metric's last value, and `test_score` that over test seeds. A
+        diverged run scores the worst value seen on its task. Of equal scores, the one with the better curve is first.
         """
         environment = [name for name in self.settings if name.partition(".")[0] == "env"]
         tasks = self.settings.groupby(environment, dropna=False, sort=False).ngroup().rename("task")
-        runs = self.runs.join(tasks, on="config_id").set_index("run_id")
-        lowest = self.curves[["train_return", "eval_return"]].replace([np.inf, -np.inf], np.nan).min(axis=1)
-        failure = runs["task"].map(lowest.groupby(self.curves["run_id"].map(runs["task"])).min())
-        diverged = runs["status"] == "diverged"
-        runs = runs.assign(score=runs["eval_return"].mask(diverged, failure), diverged=diverged)
-        scores = runs.groupby("config_id", sort=False).agg(
-            task=("task", "first"),
-            seeds=("seed", "size"),
-            finished=("eval_return", "count"),
-            diverged=("diverged", "sum"),
-            score=("score", "mean"),
-            median=("score", "median"),
-            min=("score", "min"),
-            max=("score", "max"),
-        )
-        scores.loc[scores["finished"] == 0, ["score", "median", "min", "max"]] = np.nan
-        return scores.sort_values(["task", "score", "diverged"], ascending=[True, False, True], kind="stable")
+        return scores(self.runs, self.curves, tasks, self.metric)
+
+    @property
+    def winners(self) -> pd.DataFrame:
+        """The first row of `scores` for each task on which a run has finished."""
+        return self.scores[self.scores["finished"] > 0].groupby("task").head(1)
 
     def policy(self, run_id: str | None = None, **where: Any) -> "Policy":
         """The policy of one run, or of the best run of the best configuration with the settings in `where`."""

@@ -1,1 +1,1 @@
-"""From what a user asks for to a list of runs."""
+"""From what a user asks for to runs, and the searches that choose among them."""

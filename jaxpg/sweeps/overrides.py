@@ -1,36 +1,44 @@
-"""Settings as they are typed on a command line: `key=value`, and `key=a,b` for a grid."""
+"""Settings as they are typed on a command line: `key=value`, and `key=a,b` or `key=range(a,b,step)` for a grid."""
 
+import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 
 from jaxpg.errors import JaxpgError
+from jaxpg.sweeps.document import DECIMAL_COMMA, MOST_NESTING, at
+from jaxpg.sweeps.parameters import stepped
 
-MOST_NESTING = 8
 _DECIMAL_COMMA = re.compile(r"(?<![\w.])\d+,0\d")
 
 
-def parse_overrides(arguments: Iterable[str]) -> dict[str, list[Any]]:
+def parse_overrides(arguments: Iterable[str]) -> dict[str, Sequence[Any]]:
     """The values given for each setting. They are read as YAML 1.2, so `1e-3` is a number and `[64,64]` a list."""
-    grid: dict[str, list[Any]] = {}
+    grid: dict[str, Sequence[Any]] = {}
     for argument in arguments:
         name, equals, text = (part.strip() for part in argument.partition("="))
         if not (name and equals and text):
             raise JaxpgError(f"Expected a setting as name=value, with no spaces around = or commas; got {argument!r}.")
         if name in grid:
             raise JaxpgError(f"{name} is given twice. For several values, write {name}=a,b.")
-        grid[name] = _values(name, text)
+        grid[name] = _range(name, text) if re.match(r"range\s*\(", text, re.IGNORECASE) else _values(name, text)
     return grid
+
+
+def _range(name: str, text: str) -> Sequence[Any]:
+    arguments, *rest = _values(name, text[len("range") :])
+    numbers = all(type(x) is int or (type(x) is float and math.isfinite(x)) for x in arguments)
+    if rest or not numbers or not 1 <= len(arguments) <= 3:
+        raise JaxpgError(f"{name}={text} must be range(stop), range(start,stop) or range(start,stop,step).")
+    with at(name):
+        return stepped(*([0, *arguments, 1] if len(arguments) == 1 else [*arguments, 1])[:3])
 
 
 def _values(name: str, text: str) -> list[Any]:
     if _DECIMAL_COMMA.search(text):
-        raise JaxpgError(
-            f"{name}={text} looks like one number with a comma in it, but commas separate the values of a grid. "
-            "Write numbers like 0.001 or 100000."
-        )
+        raise JaxpgError(f"{name}={text} {DECIMAL_COMMA}")
     listed = f"[{text.replace('(', '[').replace(')', ']')}]"
     depth = 0
     for character in listed:

@@ -1,100 +1,169 @@
-"""From names and given settings to runs: presets applied, everything checked, nothing compiled."""
+"""From names and given values to configurations: presets applied, everything checked, nothing compiled."""
 
-import itertools
-import math
-from collections.abc import Iterator, Mapping, Sequence
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any
+
+import jax
 
 from jaxpg.algorithms.base import Algorithm
 from jaxpg.algorithms.registry import ALGORITHMS, check_actions, find_algorithm, presets
-from jaxpg.engine.runs import Config, Run, RunSettings
+from jaxpg.engine.runs import SEEDS, Config, RunSettings
 from jaxpg.envs import registry
 from jaxpg.envs.protocol import Env
 from jaxpg.errors import JaxpgError
 from jaxpg.names import match
 from jaxpg.settings import Setting, settings_of
+from jaxpg.sweeps.document import Entry, Section, at
+from jaxpg.sweeps.parameters import MOST_RUNS, Parameter, listed
 
-MOST_RUNS = 10_000_000
-Grid = dict[str, list[Any]]
+Point = Mapping[str, Any]
+"""A value for each parameter."""
 
-
-def grid_runs(algos: Sequence[Any], envs: Sequence[Any], grid: Mapping[str, Sequence[Any]]) -> list[Run]:
-    """Every combination, once. A setting applies to those of the algorithms and environments that have it."""
-    found = [find_algorithm(algo) for algo in algos]
-    given, env_given = _checked(grid, [cls for _, cls in found])
-    seeds = max(given.get("seeds", [1]))
-    size = len(algos) * len(envs) * seeds * math.prod(map(len, (given | env_given).values()))
-    if size > MOST_RUNS:
-        raise JaxpgError(
-            f"This job has {size:,} runs, and the limit is {MOST_RUNS:,}. Lower seeds or shorten the grid."
-        )
-
-    runs: dict[str, Run] = {}
-    environments = _environments(envs, env_given)
-    for (algo, (name, cls)), env in itertools.product(zip(algos, found, strict=True), environments):
-        check_actions(cls, env)
-        for options in (RunSettings(**point) for point in _points(_only(given, settings_of(RunSettings)))):
-            base = algo.settings if isinstance(algo, Algorithm) else _preset(name, env, options)
-            for point in _points(_only(given, settings_of(cls))):
-                config = Config(name, cls(**base | point), env, options)
-                for seed in range(options.seed, options.seed + options.seeds):
-                    runs.setdefault(f"{config.id}-{seed}", Run(config, seed))
-    return list(runs.values())
+_TEST_SEED_BLOCK = 1_000_000
+_PROBES = (0.381966, 0.618034)
 
 
-def _preset(algo_name: str, env: Env, options: RunSettings) -> dict[str, Any]:
-    return presets().get(algo_name, {}).get(env.name, {}) if options.preset == "auto" else {}
+class Space:
+    """A spec's parameters under their own names. One applies to those algorithms and environments that have it."""
+
+    def __init__(self, given: Section, earlier: Entry | None = None) -> None:
+        given = Section(given)
+        algos = _choices(given, "algo", lambda algo: (*find_algorithm(algo), algo))
+        self.declared: dict[str, Setting] = {}
+        for cls in (*(cls for _, cls, _ in algos.values or ()), RunSettings):
+            self.declared |= settings_of(cls)
+        of_env = {entry.key[4:]: entry.value for name, entry in given.items() if name.startswith("env.")}
+        own = dict(self._checked(entry) for name, entry in given.items() if name.partition(".")[0] != "env")
+        self.seeds, self.test_seeds = _seeds(*(own.pop(name, None) for name in ("seed", "seeds", "test_seeds")))
+
+        alone = "env" in given and not given["env"].value.varies
+        envs = _choices(given, "env", functools.partial(_base_env, of_env if alone else {}))
+        self._env_settings = {id(env): {name.lower() for name in env.settings} for env in envs.values or ()}
+        for name, parameter in of_env.items():
+            with at(parameter.place):
+                known = [f"env.{key}" for env in envs.values or () for key in env.settings]
+                match("environment parameter", f"env.{name}", known)
+        self.parameters = {"algo": algos, "env": envs} | {f"env.{name}".lower(): x for name, x in of_env.items()} | own
+        self.configs: dict[str, Config] = {}
+        """All that have been resolved, by id."""
+        self._earlier, self._envs, self._checked_envs = earlier, dict[Any, Env](), set[Any]()
+        self._options = functools.cache(RunSettings)
+
+    def _checked(self, entry: Entry) -> tuple[str, Parameter]:
+        parameter: Parameter = entry.value
+        with at(entry.place):
+            name = _setting_name(entry.key, self.declared)
+            check = self.declared[name].check
+            if parameter.quantile is None:
+                return name, dataclasses.replace(parameter, values=[check(x) for x in parameter.values or ()])
+            if self.declared[name].kind is int and any(parameter.at(draw) % 1 for draw in _PROBES):
+                raise JaxpgError(f"{name} is a whole number. Use int_uniform, or a distribution that starts with q_.")
+            return name, dataclasses.replace(parameter, quantile=lambda draw: self._drawn(name, parameter, draw))
+
+    def _drawn(self, name: str, parameter: Parameter, draw: float) -> Any:
+        with at(parameter.place):
+            return self.declared[name].check(parameter.at(draw))
+
+    def config(self, point: Point) -> Config:
+        name, cls, given = point["algo"]
+        env = self._env(point, cls)
+        options = self._options(**_only(point, RunSettings))
+        preset = presets().get(name, {}).get(env.name, {}) if options.preset == "auto" else {}
+        algo = cls(**(given.settings if isinstance(given, Algorithm) else preset) | _only(point, cls))
+        config = Config(name, algo, env, options)
+        return self.keep(_scheduled(config, self._earlier) if self._earlier else config)
+
+    def keep(self, config: Config) -> Config:
+        """The one object that stands for this configuration."""
+        return self.configs.setdefault(config.id, config)
+
+    def _env(self, point: Point, cls: type[Algorithm]) -> Env:
+        base = point["env"]
+        own = {n[4:]: x for n, x in point.items() if n.startswith("env.") and n[4:] in self._env_settings[id(base)]}
+        if (key := (id(base), cls, repr(own))) not in self._envs:
+            env = base
+            for name, value in own.items():
+                with at(self.parameters[f"env.{name}"].place):
+                    env = registry.make_env(env, **{name: value})
+            if (structure := jax.tree.structure(env)) not in self._checked_envs:
+                registry.check(env)
+                self._checked_envs.add(structure)
+            check_actions(cls, env)
+            self._envs[key] = env
+        return self._envs[key]
 
 
-def _only(grid: Grid, names: Mapping[str, Any]) -> Grid:
-    return {name: values for name, values in grid.items() if name in names}
+def _choices(given: Section, name: str, find: Callable[[Any], Any]) -> Parameter:
+    if name not in given:
+        raise JaxpgError(f"The spec names no {name}. Add it under `parameters`, or give {name}=NAME after the file.")
+    parameter: Parameter = given.pop(name).value
+    with at(parameter.place):
+        if parameter.quantile:
+            raise JaxpgError(f"{name} takes `value` or `values`.")
+        return dataclasses.replace(parameter, values=[find(value) for value in parameter.values or ()])
 
 
-def _points(grid: Grid) -> Iterator[dict[str, Any]]:
-    return (dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values()))
+def _base_env(parameters: Mapping[str, Parameter], env: Any) -> Env:
+    """A user's own environment may need its arguments to be built at all."""
+    built_in = isinstance(env, str) and ":" not in env
+    return registry.make_env(env, **{} if built_in else {name: x.at(0.5) for name, x in parameters.items()})
 
 
-def _checked(grid: Mapping[str, Sequence[Any]], classes: list[type[Algorithm]]) -> tuple[Grid, Grid]:
-    """The algorithms' and the job's settings under their own names, and the environments' without their prefix."""
-    declared: dict[str, Setting] = {}
-    for cls in (*classes, RunSettings):
-        declared |= settings_of(cls)
-    given: Grid = {}
-    env_given: Grid = {}
-    for typed, values in grid.items():
-        if typed.lower().startswith("env."):
-            target, name, values = env_given, typed[4:], list(values)
-        else:
-            target, name = given, _setting_name(typed, declared)
-            values = [declared[name].check(value) for value in values]
-        if name in target:
-            raise JaxpgError(f"{typed} is given twice.")
-        if not values:
-            raise JaxpgError(f"{typed} has no values.")
-        target[name] = values
-    return given, env_given
+def _only(point: Point, cls: type) -> dict[str, Any]:
+    declared = settings_of(cls)
+    return {name: value for name, value in point.items() if name in declared}
 
 
 def _setting_name(typed: str, declared: Mapping[str, Setting]) -> str:
     owners = [name for name, cls in ALGORITHMS.items() if typed.lower() in settings_of(cls)]
     if owners and typed.lower() not in declared:
         raise JaxpgError(f"{typed} is a setting of {', '.join(owners)} only.")
-    if typed.lower() in ("out", "algo", "env"):
-        raise JaxpgError(f"{typed} is not a setting. The form is: jaxpg train ALGO ENV name=value --out FOLDER.")
+    if typed.lower() == "out":
+        raise JaxpgError(f"{typed} is not a setting. Name the folder with --out FOLDER.")
     return match("setting", typed, declared)
 
 
-def _environments(envs: Sequence[Any], grid: Grid) -> list[Env]:
-    """Each environment with each combination of the parameters that it has."""
-    first = {name: values[0] for name, values in grid.items()}
-    bases = [registry.make_env(env, **first if len(envs) == 1 else {}) for env in envs]
-    owned = [
-        {name: values for name, values in grid.items() if name.lower() in map(str.lower, env.settings)} for env in bases
-    ]
-    for name in grid.keys() - {name for names in owned for name in names}:
-        match("environment parameter", f"env.{name}", [f"env.{key}" for env in bases for key in env.settings])
-    variants = [
-        registry.make_env(env, **point) for env, own in zip(bases, owned, strict=True) for point in _points(own)
-    ]
-    registry.check(variants)
-    return variants
+def _seeds(first: Parameter | None, count: Parameter | None, tests: Parameter | None) -> tuple[list[int], range]:
+    """The seeds that every configuration is judged by, and those that test a winner."""
+    for name, parameter in {"seeds": count, "test_seeds": tests}.items():
+        if parameter and parameter.varies:
+            with at(parameter.place):
+                raise JaxpgError(f"{name} takes one value.")
+    length, tested = (count.at(0) if count else 1), (tests.at(0) if tests else 0)
+    with at(first.place if first else ""):
+        if first and first.values is None:
+            raise JaxpgError("Every configuration is judged on the same seeds. List them, or write `seeds: N`.")
+        starts = first.values if first and first.values else [0]
+        check_size(len(starts) * length + tested)
+        starts = list(dict.fromkeys(RunSettings(seed=start, seeds=length).seed for start in starts))
+        seeds = [seed for start in starts for seed in range(start, start + length)]
+        if len(set(seeds)) < len(seeds):
+            raise JaxpgError(f"seeds={length} counts on from each seed, and these overlap. Give seed or seeds.")
+    start = (max(seeds) // _TEST_SEED_BLOCK + 1) * _TEST_SEED_BLOCK
+    if tested and start + tested > SEEDS:
+        raise JaxpgError(f"Test seeds come after the others, and must stay below {SEEDS}. Lower seed.")
+    return seeds, range(start, start + tested)
+
+
+def check_size(runs: int) -> None:
+    if runs > MOST_RUNS:
+        raise JaxpgError(
+            f"This job has {runs:,} runs, and the limit is {MOST_RUNS:,}. Lower seeds or run_cap, or shorten the grid."
+        )
+
+
+def _scheduled(config: Config, entry: Entry) -> Config:
+    """`config` with the schedule that a spec's `earlier` lists."""
+    stages: list[tuple[int, Algorithm]] = []
+    for stage in listed(entry):
+        with at(entry.place):
+            changes = dict(stage) if isinstance(stage, Mapping) else {}
+            bounds = {"above": stages[-1][0] if stages else 0, "below": config.evals}
+            until = Setting(None, bounds=bounds, name="each `until`", kind=int).check(changes.pop("until", None))
+            algo = config.algo.replace(**changes)
+            if dataclasses.replace(config, algo=algo).group_key != config.group_key:
+                raise JaxpgError("`earlier` can change only settings that take fractions, and not to or from none.")
+            stages.append((until, algo))
+    return dataclasses.replace(config, earlier=tuple(stages))

@@ -1,0 +1,84 @@
+"""Keeping every lane busy until the tiles run out."""
+
+import contextlib
+import signal
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any
+
+import jax
+
+from jaxpg.engine.lane import Lane
+from jaxpg.engine.plan import Tile
+
+
+class _Queue:
+    """Tiles by program, the dearest first. A lane passes over a program that another is compiling, if it can."""
+
+    def __init__(self, tiles: list[Tile]) -> None:
+        self._lock = threading.Lock()
+        self._waiting: dict[Any, deque[Tile]] = {}
+        self._compiling: set[Any] = set()
+        for tile in sorted(tiles, key=lambda tile: -tile.cost):
+            self._waiting.setdefault(tile.program_key, deque()).append(tile)
+
+    def take(self) -> Tile | None:
+        with self._lock:
+            if not self._waiting:
+                return None
+            key = next((key for key in self._waiting if key not in self._compiling), next(iter(self._waiting)))
+            self._compiling.add(key)
+            tile = self._waiting[key].popleft()
+            if not self._waiting[key]:
+                del self._waiting[key]
+            return tile
+
+    def compiled(self, tile: Tile) -> None:
+        self._compiling.discard(tile.program_key)
+
+
+def dispatch(tiles: list[Tile], lanes: list[Lane], stop: threading.Event, tend: Callable[[], None]) -> None:
+    """Train the tiles, a thread for each lane, while the caller's thread calls `tend` ten times a second."""
+    waiting = _Queue(tiles)
+    precision = jax.config.jax_default_matmul_precision  # a `with` block sets it for the caller's thread alone
+
+    def work(lane: Lane) -> None:
+        with jax.default_matmul_precision(precision):
+            while not stop.is_set() and (tile := waiting.take()):
+                program = lane.compile(tile)
+                waiting.compiled(tile)
+                lane.train(tile, program)
+
+    with ThreadPoolExecutor(len(lanes)) as pool:
+        workers = [pool.submit(work, lane) for lane in lanes]
+        try:
+            while True:
+                done, working = wait(workers, timeout=0.1)
+                for worker in done:
+                    worker.result()
+                if not working:
+                    return
+                tend()
+        except BaseException:
+            stop.set()
+            raise
+
+
+@contextlib.contextmanager
+def catch_signals(stop: threading.Event) -> Iterator[list[int]]:
+    """Turn Ctrl-C and SIGTERM into a request to stop at the end of the chunk."""
+    received: list[int] = []
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+
+    def on_signal(number: int, _: object) -> None:
+        received.append(number)
+        stop.set()
+
+    previous = {number: signal.signal(number, on_signal) for number in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)

@@ -1,0 +1,117 @@
+"""Where each run of a job stands, and getting that onto the disk in time."""
+
+import math
+import queue
+import time
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxpg.engine.checkpoints import Checkpoints
+from jaxpg.engine.runs import Run
+from jaxpg.engine.snapshots import Snapshot, outcome
+from jaxpg.results.store import Folder, Outcome, Part, Store
+
+_PART_SECONDS = 1.0
+"""Runs that end are gathered for this long, so that a sweep of short runs does not write a file for each."""
+
+
+class Report(NamedTuple):
+    """News from a lane."""
+
+    ended: list[Outcome]
+    going: dict[Run, Snapshot]
+    since: float
+    """When the work behind it began, by `time.monotonic`."""
+
+
+class _Ended(NamedTuple):
+    status: str
+    steps: int
+
+
+class Ledger:
+    """Lanes put into `reports`; all else is for the job's own thread."""
+
+    def __init__(self, store: Store, origin: dict[str, Any], metric: str) -> None:
+        self._store, self._origin, self._metric = store, origin, metric
+        self._checkpoints = Checkpoints(store) if isinstance(store, Folder) else None
+        self.reports: queue.SimpleQueue[Report] = queue.SimpleQueue()
+        self.ended = {
+            run.run_id: _Ended(run.status, run.steps_done) for part in store.tables("runs") for run in part.itertuples()
+        }
+        self.snapshots = self._checkpoints.load(self.ended) if self._checkpoints else {}
+        self.save_seconds = 0.0
+        self._series: dict[str, np.ndarray] = {}
+        self._outcomes: list[Outcome] = []
+        self._unsaved: dict[str, Run] = {}
+        self._checkpoint_due, self._part_due = math.inf, 0.0
+
+    def updates(self, run: Run) -> int:
+        if run.id in self.ended:
+            return self.ended[run.id].steps // run.config.algo.steps_per_update
+        return self.snapshots[run.id].updates if run.id in self.snapshots else 0
+
+    def series(self, run: Run, evaluations: int) -> np.ndarray | None:
+        """The metric at the first evaluations, which the run has been trained to. None if it ended before them."""
+        evaluations = min(evaluations, run.config.evals)
+        if run.id not in self.ended:
+            return self.snapshots[run.id].curve[self._metric][:evaluations].astype(float)
+        failed = self.ended[run.id].status == "diverged" and evaluations == run.config.evals
+        if failed or self.updates(run) < run.config.marks[evaluations - 1]:
+            return None
+        if run.id not in self._series:  # it ended in an earlier process
+            for part in self._store.tables("curves"):
+                values = part[self._metric].to_numpy()
+                self._series |= {id: values[rows] for id, rows in part.groupby("run_id").indices.items()}
+        return self._series[run.id][:evaluations].astype(float)
+
+    def stopped(self, run: Run) -> bool:
+        return run.id in self.ended and self.ended[run.id].status == "stopped"
+
+    def stop(self, runs: list[Run]) -> None:
+        """End runs where they are paused, or before they begin."""
+        for run in runs:
+            if run.id not in self.ended:
+                blank = dict.fromkeys(["seconds", "eval_return", "train_return", self._metric], run.config.marks)
+                updates, _, curve = self.snapshots.get(run.id, Snapshot(0, {}, blank))
+                self._record(Report([outcome(run, "stopped", updates, curve)], {}, 0))
+
+    def fork(self, parent: Run, child: Run) -> None:
+        """Start `child` from `parent`'s state. That only saves time: trained from the start, it would get there too."""
+        updates = child.config.marks[child.config.earlier[-1][0] - 1]
+        if parent.id in self.snapshots and self.updates(parent) == updates and not self.updates(child):
+            self._record(Report([], {child: self.snapshots[parent.id]}, time.monotonic()))
+
+    def _record(self, report: Report) -> None:
+        for run, snapshot in report.going.items():
+            self.snapshots[run.id], self._unsaved[run.id] = snapshot, run
+            if (period := run.config.options.checkpoint_seconds) is not None:
+                self._checkpoint_due = min(self._checkpoint_due, report.since + period)
+        for end in report.ended:
+            self.ended[end.run_id] = _Ended(end.status, end.steps_done)
+            self._series[end.run_id] = end.curve[self._metric]
+            self.snapshots.pop(end.run_id, None)
+            self._unsaved.pop(end.run_id, None)
+        self._outcomes += report.ended
+
+    def settle(self, everything: bool = False) -> None:
+        """Take in the lanes' reports, and save what is due."""
+        for _ in range(self.reports.qsize()):
+            self._record(self.reports.get())
+        began = time.monotonic()
+        checkpoint = everything or began >= self._checkpoint_due
+        if not checkpoint and began < self._part_due:
+            return
+        if self._outcomes:
+            self._store.add(Part.of(self._outcomes, self._origin))
+            self._outcomes = []
+        if self._checkpoints:
+            if checkpoint and self._unsaved:
+                self._checkpoints.save({run: self.snapshots[id] for id, run in self._unsaved.items()})
+                self._unsaved.clear()
+            self._checkpoints.prune(self.ended)
+        if checkpoint:
+            self._checkpoint_due = math.inf
+        self._part_due = time.monotonic() + _PART_SECONDS
+        self.save_seconds += time.monotonic() - began

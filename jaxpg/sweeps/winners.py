@@ -1,0 +1,53 @@
+"""What follows a search: each task's winner is tested on fresh seeds, and saved as a spec."""
+
+import io
+from typing import Any
+
+import jax
+import numpy as np
+from ruamel.yaml import YAML
+
+from jaxpg.engine.job import Job
+from jaxpg.engine.runs import Config, Run
+from jaxpg.results.store import Folder
+from jaxpg.results.tables import Results
+from jaxpg.sweeps.resolve import Space
+
+_MOST_FILES = 100
+
+
+def conclude(job: Job, space: Space) -> Results:
+    job.ledger.settle(everything=True)
+    results = Results(job.store, job.timing)
+    winners = [space.configs[id] for id in results.winners.index] if space.test_seeds or job.store.path else []
+    if space.test_seeds:
+        job.enrol([Run(config, seed) for config in winners for seed in space.test_seeds], test=True)
+        entries = job.manifest["configs"].items()  # an earlier command's winner may have tests left, too
+        tests = [Run(space.configs[id], seed) for id, entry in entries for seed in entry["test_seeds"]]
+        job.train(tests, None, "Testing on fresh seeds")
+        job.ledger.settle(everything=True)
+    if isinstance(job.store, Folder):
+        for number, config in enumerate(winners[:_MOST_FILES], 1):
+            job.store.write("winner.yaml" if number == 1 else f"winner-{number}.yaml", _spec_text(job, space, config))
+    job.manifest["search"]["complete"] = results.search["complete"] = True
+    job.store.revise(job.manifest)
+    return Results(job.store, job.timing) if space.test_seeds else results
+
+
+def _spec_text(job: Job, space: Space, config: Config) -> str:
+    settings, seeds = dict(config.settings), space.seeds
+    earlier = settings.pop("earlier", None)
+    for name, value in config.env.settings.items():
+        if not isinstance(value, int | float | str | tuple | np.generic | np.ndarray | jax.Array):
+            del settings[f"env.{name}"]  # no spec can have set it
+    settings["preset"] = None
+    if job.plan.lanes[0].size == 1:  # a given width would break up a team of cores
+        settings["tile_width"] = job.manifest["configs"][config.id]["tile_width"]
+    parameters: dict[str, Any] = {name: {"value": value} for name, value in settings.items()}
+    consecutive = seeds == list(range(seeds[0], seeds[0] + len(seeds)))
+    spec: dict[str, Any] = {"seed": seeds[0], "seeds": len(seeds)} if consecutive else {"seed": {"values": seeds}}
+    spec |= {"test_seeds": len(space.test_seeds), "parameters": parameters} | ({"earlier": earlier} if earlier else {})
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.dump(spec, text)
+    return f"# Configuration {config.id}. `jaxpg sweep` on this file trains its runs again.\n{text.getvalue()}"
