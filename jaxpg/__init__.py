@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from jaxpg.settings import setting as setting
     from jaxpg.sweeps.api import sweep as sweep
     from jaxpg.sweeps.api import train as train
+    from jaxpg.sweeps.slurm_options import Slurm as Slurm
 
 _MODULES = {
     "Reinforce": "algorithms.reinforce",
@@ -37,6 +38,7 @@ _MODULES = {
     "JaxpgError": "errors",
     "Policy": "algorithms.policy",
     "Results": "results.tables",
+    "Slurm": "sweeps.slurm_options",
     "configure": "engine.backend",
     "evaluate": "algorithms.evaluation",
     "load": "results.tables",

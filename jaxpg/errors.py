@@ -1,8 +1,16 @@
 """Errors whose message is all that a user needs."""
 
+import os
+import sys
+from typing import NoReturn
+
 
 class JaxpgError(ValueError):
     """A mistake in what was asked for. The command line prints the message and no traceback."""
+
+
+class ProcessLost(JaxpgError):
+    """One of the processes that share a run has died."""
 
 
 class Interrupted(KeyboardInterrupt):
@@ -16,3 +24,10 @@ class Interrupted(KeyboardInterrupt):
 def first_line(error: BaseException) -> str:
     """Another library's exception, cut down to fit inside a one-line message."""
     return f"{type(error).__name__}: {next(iter(str(error).strip().splitlines()), '')}"
+
+
+def exit_with(error: JaxpgError) -> NoReturn:
+    print(f"Error: {error}", file=sys.stderr, flush=True)
+    if isinstance(error, ProcessLost):
+        os._exit(2)  # at a normal exit, JAX would wait for the lost process and then abort
+    sys.exit(2)

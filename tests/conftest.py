@@ -20,15 +20,19 @@ settings.load_profile("seeded")
 @pytest.fixture
 def spawn(tmp_path):
     """Start Python in a scratch folder, with the tests' toy environments importable."""
+    started = []
 
     def start(*args, **options):
         env = (
             os.environ | {"PYTHONPATH": os.pathsep.join(map(str, Path(__file__).parents[:2]))} | options.pop("env", {})
         )
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        return subprocess.Popen([sys.executable, *args], cwd=tmp_path, env=env, **pipes | options)
+        started.append(subprocess.Popen([sys.executable, *args], cwd=tmp_path, env=env, **pipes | options))
+        return started[-1]
 
-    return start
+    yield start
+    for process in started:
+        process.kill()
 
 
 @pytest.fixture

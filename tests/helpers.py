@@ -1,3 +1,5 @@
+import time
+
 import jax
 import jax.numpy as jnp
 import pandas as pd
@@ -25,8 +27,20 @@ def small_spec(parameters=None, **keys):
     return keys | {"parameters": {name: {"value": value} for name, value in fixed.items()} | swept}
 
 
+def wait_until(condition, *processes, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert all(process.poll() is None for process in processes), [process.communicate() for process in processes]
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def checkpoints(folder):
+    return set(folder.glob("checkpoints/[!.]*"))
+
+
 def assert_same_results(a, b):
-    runs = (results.runs.drop(columns="checkpoint_seconds") for results in (a, b))
+    runs = (results.runs.drop(columns=["checkpoint_seconds", "worker"]) for results in (a, b))
     pd.testing.assert_frame_equal(*runs, check_exact=True)
     pd.testing.assert_frame_equal(a.curves, b.curves, check_exact=True)
 

@@ -5,11 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SMALL, assert_close, grid_runs
+from helpers import SMALL, grid_runs
 from numpy.testing import assert_allclose
 
 import jaxpg
-from jaxpg.core import team
 from jaxpg.engine import backend, lane, plan
 from jaxpg.engine.tally import Tally
 
@@ -102,30 +101,12 @@ def test_tally_weights_returns_by_episodes_and_skips_missing_values():
     assert_allclose(tally.read(), [4, -4, 4, -2])
 
 
-@pytest.mark.parametrize(
-    ("algo", "shape"),
-    [
-        (jaxpg.PPO(num_envs=8), (2, 2)),
-        (jaxpg.TRPO(num_envs=8, cg_iters=3), (1, 2)),
-        (jaxpg.Reinforce(num_envs=8, num_steps=20), (1, 2)),
-        (jaxpg.TD3(learning_starts=0, policy_delay=1), (1, 2)),
-    ],
-    ids=lambda value: type(value).__name__,
-)
-def test_a_team_of_devices_makes_the_same_update(algo, shape):
-    env = jaxpg.make_env("Pendulum-v1", max_steps_in_episode=20)
-    state = jax.jit(algo.init)(env, jax.random.key(0))
-    mesh = jax.sharding.Mesh(np.array(jax.devices("cpu")[: np.prod(shape)]).reshape(shape), (team.NETWORKS, team.ROWS))
-    shared = jax.shard_map(algo.update, mesh=mesh, in_specs=jax.P(), out_specs=jax.P(), check_vma=False)
-    assert_close(*(jax.jit(update)(env, state) for update in (algo.update, shared)))
-
-
 @pytest.mark.parametrize(("seeds", "num_envs", "width"), [(1, 4, 1), (3, 4, 2), (64, 4, 8), (17, 4, 5), (16, 64, 1)])
 def test_tiles_keep_both_cores_busy(seeds, num_envs, width):
     runs = grid_runs("ppo", "CartPole-v1", seeds=[seeds], num_envs=[num_envs], preset=[None])
     if jax.default_backend() == "cpu":
         assert plan.Plan(runs).shapes[runs[0].config.program_key].width == width
-    assert [run for tile in plan.Plan.cut(runs, {runs[0].config.id: width}, {}) for run in tile.runs] == runs
+    assert [run for tile in plan.Plan.cut(runs, {runs[0].config.id: width}, lambda run: 0) for run in tile.runs] == runs
 
 
 def test_one_program_for_each_shape():

@@ -5,10 +5,9 @@ import os
 import resource
 import shutil
 import signal
-import time
 
 import pytest
-from helpers import LEARNING_RATES, assert_same_results, small_spec
+from helpers import LEARNING_RATES, assert_same_results, checkpoints, small_spec, wait_until
 
 import jaxpg
 
@@ -34,23 +33,13 @@ import jaxpg.__main__
 """
 
 
-def wait_for_checkpoint(process, folder):
-    deadline = time.monotonic() + 120
-    while not list(folder.glob("checkpoints/[0-9]*")):
-        assert process.poll() is None
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
 def test_an_interrupted_or_killed_job_ends_with_the_same_bits(tmp_path, spawn, python):
     assert python(*LONG, "--out", "whole")[0] == 0
     saved = 0
     for number, status in [(signal.SIGKILL, -9), (signal.SIGINT, 130), (signal.SIGTERM, 143)]:
-        before = set(tmp_path.glob("cut/checkpoints/[0-9]*"))
+        before = checkpoints(tmp_path / "cut")
         process = spawn(*LONG, "checkpoint_seconds=0", "--out", "cut")
-        while not set(tmp_path.glob("cut/checkpoints/[0-9]*")) - before:
-            assert process.poll() is None
-            time.sleep(0.01)
+        wait_until(lambda before=before: checkpoints(tmp_path / "cut") - before, process)
         process.send_signal(number)
         errors = process.communicate(timeout=60)[1]
         assert process.returncode == status
@@ -111,7 +100,7 @@ def test_replay_goes_on_from_a_checkpoint(tmp_path, monkeypatch):
 
 def test_a_failed_save_is_a_clear_error_that_leaves_the_last_good_state(tmp_path, spawn, python):
     process = spawn(*LONG, "checkpoint_seconds=0", "--out", "full")
-    wait_for_checkpoint(process, tmp_path / "full")
+    wait_until(lambda: checkpoints(tmp_path / "full"), process)
     process.terminate()
     process.communicate(timeout=60)
     before = jaxpg.load(tmp_path / "full").runs["steps_done"].item()
@@ -123,5 +112,6 @@ def test_a_failed_save_is_a_clear_error_that_leaves_the_last_good_state(tmp_path
         assert status == 2
         assert errors.splitlines()[-1].startswith("Error: Cannot write")
         assert errors.endswith("File too large.\n")
+        assert "Traceback" not in errors
         assert jaxpg.load(tmp_path / "full").runs["steps_done"].item() == before
     assert f"Trained {400_000 - before:,} steps" in python(*LONG, "--out", "full")[1]

@@ -2,7 +2,6 @@ import json
 import shutil
 from pathlib import Path
 
-import filelock
 import numpy as np
 import pandas as pd
 import pytest
@@ -58,10 +57,8 @@ def test_edited_code_is_not_taken_for_finished(tmp_path, monkeypatch):
 def test_unusable_folders_are_named(tmp_path):
     with pytest.raises(jaxpg.JaxpgError, match="not a results folder"):
         jaxpg.load(tmp_path)
-    with filelock.FileLock(tmp_path / ".lock"), pytest.raises(jaxpg.JaxpgError, match="Another job"):
-        train(tmp_path)
     (tmp_path / "checkpoints").mkdir()
-    with pytest.raises(jaxpg.JaxpgError, match="Use another folder"):
+    with pytest.raises(jaxpg.JaxpgError, match="Use another"):
         train(tmp_path)
     (tmp_path / "job.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(jaxpg.JaxpgError, match="Upgrade jaxpg"):
@@ -72,7 +69,7 @@ def test_unusable_folders_are_named(tmp_path):
 
 def made_up(returns):
     """Results in which each (env, lr) has these returns for its seeds, and every curve starts at 0."""
-    store, configs, outcomes = Memory(), {}, []
+    configs, outcomes = {}, []
     for id, ((env, lr), values) in enumerate(returns.items()):
         settings = {"algo": "ppo", "env": env, "lr": lr}
         configs[str(id)] = {"settings": settings, "options": {}, "seeds": list(range(len(values))), "test_seeds": []}
@@ -80,7 +77,7 @@ def made_up(returns):
             curve = {name: np.array([0, value]) for name in ("eval_return", "train_return", "seconds")}
             status, policy = ("diverged", None) if np.isnan(value) else ("finished", ({}, {}))
             outcomes.append(Outcome(f"{id}-{seed}", status, 2, curve | {"step": np.array([1, 2])}, policy))
-    store.writing({"configs": configs, "search": {"metric": {}}})
+    store = Memory({"configs": configs, "search": {"metric": {}}})
     store.add(Part.of(outcomes, {"worker": "here"}))
     return jaxpg.Results(store)
 

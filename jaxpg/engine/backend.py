@@ -4,17 +4,26 @@ import contextlib
 import hashlib
 import os
 import platform
+import re
 from pathlib import Path
 
 import jax
 import platformdirs
 
+from jaxpg.errors import JaxpgError
 
-def configure() -> None:
+_PATIENCE_SECONDS = 30
+"""How long the other processes of a job wait for one that has fallen silent."""
+
+
+def configure(coordinator: str | None = None, processes: int | None = None, process_id: int | None = None) -> None:
     """Give JAX one CPU device for each core, and a private persistent compile cache.
 
     `train` and the command line call this. The devices can be set only before JAX's first computation, which importing
     gymnax is, so a program that does either first calls this at its top. What the user has set is left alone.
+
+    With a `coordinator`, as `host:port`, this process is number `process_id` of `processes` that train each run
+    together. Process 0 listens on that address and no other.
     """
     if jax.config.jax_num_cpu_devices < 0 and "host_platform_device_count" not in os.environ.get("XLA_FLAGS", ""):
         with contextlib.suppress(RuntimeError):  # too late; a job that could have used the devices says so
@@ -22,11 +31,32 @@ def configure() -> None:
     if jax.config.jax_compilation_cache_dir is None and (folder := private_cache()):
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    if (coordinator, processes, process_id) != (None, None, None):
+        _connect(coordinator or "", processes, process_id)
+
+
+def _connect(coordinator: str, processes: int | None, process_id: int | None) -> None:
+    if not re.fullmatch(r".+:\d+", coordinator) or process_id is None or not 0 <= process_id < (processes or 0):
+        raise JaxpgError("Several processes need a coordinator as host:port, their number, and a process id from 0.")
+    jax.distributed.initialize(
+        coordinator,
+        processes,
+        process_id,
+        cluster_detection_method="deactivate",  # it would leave a SLURM task only one of its node's GPUs
+        coordinator_bind_address=coordinator,
+        heartbeat_timeout_seconds=_PATIENCE_SECONDS,
+        shutdown_timeout_seconds=2 * _PATIENCE_SECONDS,
+    )
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
 
 
 def cores() -> int:
-    """The cores that this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may run on. Not every SLURM cluster confines a task to those that it was given."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(allowed, int(os.environ.get("SLURM_CPUS_PER_TASK", allowed)))
 
 
 def private_cache() -> Path | None:
@@ -62,7 +92,6 @@ def host_memory_bytes() -> int:
 
 
 def hardware() -> str:
-    devices = jax.local_devices()
-    if jax.default_backend() == "cpu":
-        return f"{cores()} CPU core{'s' * (cores() > 1)}"
-    return f"{len(devices)} x {devices[0].device_kind}"
+    devices, hosts = jax.local_devices(), jax.process_count()
+    own = f"{cores()} CPU core{'s' * (cores() > 1)}" if on_cpu() else f"{len(devices)} x {devices[0].device_kind}"
+    return own if hosts == 1 else f"{hosts} processes with {own} each"

@@ -47,9 +47,10 @@ def dispatch(tiles: list[Tile], lanes: list[Lane], stop: threading.Event, tend: 
     def work(lane: Lane) -> None:
         with jax.default_matmul_precision(precision):
             while not stop.is_set() and (tile := waiting.take()):
-                program = lane.compile(tile)
+                trainer = lane.take(tile)
                 waiting.compiled(tile)
-                lane.train(tile, program)
+                if trainer:
+                    lane.train(tile, trainer)
 
     with ThreadPoolExecutor(len(lanes)) as pool:
         workers = [pool.submit(work, lane) for lane in lanes]
@@ -68,9 +69,10 @@ def dispatch(tiles: list[Tile], lanes: list[Lane], stop: threading.Event, tend: 
 
 @contextlib.contextmanager
 def catch_signals(stop: threading.Event) -> Iterator[list[int]]:
-    """Turn Ctrl-C and SIGTERM into a request to stop at the end of the chunk."""
+    """Turn Ctrl-C, SIGTERM and a scheduler's warning into a request to stop at the end of the chunk."""
     received: list[int] = []
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2) if main else ()
 
     def on_signal(number: int, _: object) -> None:
         received.append(number)

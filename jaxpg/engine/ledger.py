@@ -1,5 +1,6 @@
 """Where each run of a job stands, and getting that onto the disk in time."""
 
+import contextlib
 import math
 import queue
 import time
@@ -10,6 +11,7 @@ import numpy as np
 from jaxpg.engine.checkpoints import Checkpoints
 from jaxpg.engine.runs import Run
 from jaxpg.engine.snapshots import Snapshot, outcome
+from jaxpg.errors import JaxpgError
 from jaxpg.results.store import Folder, Outcome, Part, Store
 
 _PART_SECONDS = 1.0
@@ -28,24 +30,49 @@ class Report(NamedTuple):
 class _Ended(NamedTuple):
     status: str
     steps: int
+    part: str | None = None
+    """Where its curve is, if another process recorded it."""
 
 
 class Ledger:
-    """Lanes put into `reports`; all else is for the job's own thread."""
+    """Lanes put into `reports` and ask for `whole` snapshots; all else is for the job's own thread."""
 
     def __init__(self, store: Store, origin: dict[str, Any], metric: str) -> None:
         self._store, self._origin, self._metric = store, origin, metric
         self._checkpoints = Checkpoints(store) if isinstance(store, Folder) else None
         self.reports: queue.SimpleQueue[Report] = queue.SimpleQueue()
-        self.ended = {
-            run.run_id: _Ended(run.status, run.steps_done) for part in store.tables("runs") for run in part.itertuples()
-        }
-        self.snapshots = self._checkpoints.load(self.ended) if self._checkpoints else {}
+        self.ended: dict[str, _Ended] = {}
+        self.snapshots: dict[str, Snapshot] = {}
         self.save_seconds = 0.0
+        self._parts: set[str] = set()
         self._series: dict[str, np.ndarray] = {}
         self._outcomes: list[Outcome] = []
         self._unsaved: dict[str, Run] = {}
         self._checkpoint_due, self._part_due = math.inf, 0.0
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Read what other processes have stored. Checkpoints come first, as one is deleted only after its runs end."""
+        for id, snapshot in self._checkpoints.news().items() if self._checkpoints else ():
+            if id not in self.ended and (id not in self.snapshots or snapshot.updates > self.snapshots[id].updates):
+                self.snapshots[id] = snapshot
+                self._unsaved.pop(id, None)
+        for part in set(self._store.parts()) - self._parts:
+            self._parts.add(part)
+            for run in self._store.table(part, "runs").itertuples():
+                self._end(run.run_id, _Ended(run.status, run.steps_done, part))
+
+    def _end(self, run_id: str, how: _Ended) -> None:
+        self.ended[run_id] = how
+        self.snapshots.pop(run_id, None)
+        self._unsaved.pop(run_id, None)
+
+    def whole(self, run: Run) -> Snapshot:
+        """A run's snapshot, with its state."""
+        snapshot = self.snapshots[run.id]
+        if snapshot.state is None and self._checkpoints:
+            return snapshot._replace(state=self._checkpoints.state(run.id))
+        return snapshot
 
     def updates(self, run: Run) -> int:
         if run.id in self.ended:
@@ -60,28 +87,34 @@ class Ledger:
         failed = self.ended[run.id].status == "diverged" and evaluations == run.config.evals
         if failed or self.updates(run) < run.config.marks[evaluations - 1]:
             return None
-        if run.id not in self._series:  # it ended in an earlier process
-            for part in self._store.tables("curves"):
-                values = part[self._metric].to_numpy()
-                self._series |= {id: values[rows] for id, rows in part.groupby("run_id").indices.items()}
+        if run.id not in self._series:
+            curves = self._store.table(self.ended[run.id].part or "", "curves")
+            values = curves[self._metric].to_numpy()
+            self._series |= {id: values[rows] for id, rows in curves.groupby("run_id").indices.items()}
         return self._series[run.id][:evaluations].astype(float)
 
     def stopped(self, run: Run) -> bool:
         return run.id in self.ended and self.ended[run.id].status == "stopped"
 
     def stop(self, runs: list[Run]) -> None:
-        """End runs where they are paused, or before they begin."""
-        for run in runs:
-            if run.id not in self.ended:
+        """End runs where they are paused, or before they begin. Of several workers, the first records that."""
+        if all(run.id in self.ended for run in runs):
+            return
+        with self._store.locked():
+            self.refresh()
+            for run in (run for run in runs if run.id not in self.ended):
                 blank = dict.fromkeys(["seconds", "eval_return", "train_return", self._metric], run.config.marks)
-                updates, _, curve = self.snapshots.get(run.id, Snapshot(0, {}, blank))
+                updates, _, curve = self.snapshots.get(run.id, Snapshot(0, None, blank))
                 self._record(Report([outcome(run, "stopped", updates, curve)], {}, 0))
+            self._write_part()
 
     def fork(self, parent: Run, child: Run) -> None:
         """Start `child` from `parent`'s state. That only saves time: trained from the start, it would get there too."""
         updates = child.config.marks[child.config.earlier[-1][0] - 1]
         if parent.id in self.snapshots and self.updates(parent) == updates and not self.updates(child):
-            self._record(Report([], {child: self.snapshots[parent.id]}, time.monotonic()))
+            with contextlib.suppress(JaxpgError):  # another worker has moved on, and pruned the parent's checkpoint
+                self.snapshots[parent.id] = self.whole(parent)
+                self._record(Report([], {child: self.snapshots[parent.id]}, time.monotonic()))
 
     def _record(self, report: Report) -> None:
         for run, snapshot in report.going.items():
@@ -89,11 +122,14 @@ class Ledger:
             if (period := run.config.options.checkpoint_seconds) is not None:
                 self._checkpoint_due = min(self._checkpoint_due, report.since + period)
         for end in report.ended:
-            self.ended[end.run_id] = _Ended(end.status, end.steps_done)
+            self._end(end.run_id, _Ended(end.status, end.steps_done))
             self._series[end.run_id] = end.curve[self._metric]
-            self.snapshots.pop(end.run_id, None)
-            self._unsaved.pop(end.run_id, None)
         self._outcomes += report.ended
+
+    def _write_part(self) -> None:
+        if self._outcomes:
+            self._parts.add(self._store.add(Part.of(self._outcomes, self._origin)))
+            self._outcomes = []
 
     def settle(self, everything: bool = False) -> None:
         """Take in the lanes' reports, and save what is due."""
@@ -103,9 +139,7 @@ class Ledger:
         checkpoint = everything or began >= self._checkpoint_due
         if not checkpoint and began < self._part_due:
             return
-        if self._outcomes:
-            self._store.add(Part.of(self._outcomes, self._origin))
-            self._outcomes = []
+        self._write_part()
         if self._checkpoints:
             if checkpoint and self._unsaved:
                 self._checkpoints.save({run: self.snapshots[id] for id, run in self._unsaved.items()})

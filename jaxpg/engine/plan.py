@@ -1,24 +1,20 @@
-"""Grouping runs by shape, cutting the groups into tiles, and sharing out the devices."""
+"""Grouping runs by shape, and cutting the groups into tiles."""
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import jax
-import numpy as np
 
 from jaxpg.core.tuning import tuning
 from jaxpg.engine import backend
+from jaxpg.engine.placement import place
 from jaxpg.engine.program import inputs_of, start_state
 from jaxpg.engine.runs import Config, Run
-from jaxpg.engine.snapshots import Snapshot
 from jaxpg.errors import JaxpgError
 
 T = TypeVar("T")
-
-_THREADS_PER_CPU_DEVICE = 16
-"""XLA lets one CPU device run 32 computations at once. Threads that share a device share its compiled programs."""
 
 
 @dataclasses.dataclass
@@ -29,16 +25,10 @@ class Tile:
     width: int
     updates: int
     goal: int
-    snapshots: list[Snapshot]
 
     def padded(self, items: list[T]) -> list[T]:
         """The last run fills any spare places, so that a group needs only one program."""
         return items + items[-1:] * (self.width - len(items))
-
-    def take_snapshots(self) -> list[Snapshot]:
-        """Hand them over, so that they are freed once newer ones replace them."""
-        snapshots, self.snapshots = self.snapshots, []
-        return snapshots
 
     @property
     def program_key(self) -> Any:
@@ -75,19 +65,17 @@ def group(runs: list[Run]) -> list[list[Run]]:
 
 
 class Plan:
-    """The lanes of a job that begins with `runs`, and one tile width for each shape that it meets.
+    """The lanes of a job that begins with `runs`, and one tile width for each shape that it meets."""
 
-    A lane is a thread that trains one tile after another, on devices laid out as [networks, rows].
-    """
-
-    def __init__(self, runs: list[Run]) -> None:
-        self.wanted_team = _wanted_team(runs)
-        self.lanes = _lanes(len(runs), self.wanted_team)
+    def __init__(self, runs: list[Run], workers: int = 1) -> None:
+        """Tiles are made narrow enough for so many `workers` like this one."""
+        self.placement, self._workers = place(runs, workers), workers
+        self.lanes = self.placement.lanes
         self.shapes: dict[Any, Shape] = {}
         self.code: dict[Any, str | None] = {}
         """For each shape, the fingerprint of a user's own code, once it is known."""
         self.add(runs)
-        if jax.default_backend() == "cpu":  # where lanes share one memory
+        if backend.on_cpu():  # where lanes share one memory
             largest = max(shape.width * shape.run_bytes for shape in self.shapes.values())
             self.lanes = self.lanes[: max(1, backend.memory_bytes() // largest)]
 
@@ -95,50 +83,26 @@ class Plan:
         for alike in sorted(group(runs), key=len, reverse=True):
             config = alike[0].config
             if config.program_key not in self.shapes:
-                self.shapes[config.program_key] = _shape(config, len(alike), len(self.lanes))
+                self.placement.check(config.algo)
+                self.shapes[config.program_key] = _shape(config, len(alike), len(self.lanes), self._workers)
 
     @staticmethod
     def cut(
-        runs: list[Run], widths: Mapping[str, int], snapshots: Mapping[str, Snapshot], until: int | None = None
+        runs: list[Run], widths: Mapping[str, int], progress: Callable[[Run], int], until: int | None = None
     ) -> list[Tile]:
-        """Tiles that take the runs from their snapshots to the evaluation `until`. `widths` is by configuration."""
+        """Tiles that take the runs from their `progress` to the evaluation `until`. `widths` is by configuration."""
         level: dict[Any, list[Run]] = {}
         for run in runs:
-            updates = snapshots[run.id].updates if run.id in snapshots else 0
+            updates = progress(run)
             level.setdefault((run.config.group_key, widths[run.config.id], updates), []).append(run)
         tiles = []
         for (_, width, updates), alike in level.items():
-            goal = int(alike[0].config.marks[:until][-1])
-            for members in (alike[i : i + width] for i in range(0, len(alike), width) if updates < goal):
-                tiles.append(Tile(members, width, updates, goal, [snapshots[run.id] for run in members if updates]))
+            goal = alike[0].config.updates_until(until)
+            tiles += [Tile(alike[i : i + width], width, updates, goal) for i in range(0, len(alike), width)]
         return tiles
 
 
-def _wanted_team(runs: list[Run]) -> tuple[int, int]:
-    """How many cores would help with each run: on the two networks, and on the rows of a batch."""
-    least = tuning().team_rows
-    spare = backend.cores() // len(runs)
-    if least is None or spare < 2 or any(run.config.options.tile_width for run in runs):
-        return 1, 1
-    algos = [run.config.algo for run in runs]
-    apart = all(a.networks_learn_apart and a.gradient_rows * a.gradient_steps >= least for a in algos)
-    networks = 2 if apart else 1
-    shares = min(spare // networks, 2 * min(algo.gradient_rows for algo in algos) // least)
-    return networks, 1 << max(0, shares.bit_length() - 1)
-
-
-def _lanes(run_count: int, team: tuple[int, int]) -> list[np.ndarray]:
-    devices = np.array(jax.local_devices(), object)
-    if jax.default_backend() != "cpu":
-        return list(devices.reshape(-1, 1, 1))
-    size = math.prod(team)
-    if size > 1 and size * run_count <= len(devices):
-        return list(devices[: size * run_count].reshape(-1, *team))
-    places = [lane // _THREADS_PER_CPU_DEVICE % len(devices) for lane in range(backend.cores())]
-    return list(devices[places].reshape(-1, 1, 1))
-
-
-def _shape(config: Config, run_count: int, lane_count: int) -> Shape:
+def _shape(config: Config, run_count: int, lane_count: int, workers: int) -> Shape:
     """The widest vmap that is quick, fits in memory, and leaves no lane without work."""
     algo, given, memory = config.algo, config.options.tile_width, backend.memory_bytes()
     state_bytes, run_bytes = _bytes_needed(config)
@@ -148,10 +112,10 @@ def _shape(config: Config, run_count: int, lane_count: int) -> Shape:
             f"{subject} needs about {(given or 1) * run_bytes / 1e9:,.1f} GB and the device has "
             f"{memory / 1e9:,.1f} GB. Lower {first}{', '.join(algo.memory_settings)} or hidden."
         )
-    share = memory // lane_count if jax.default_backend() == "cpu" else memory
+    share = memory // lane_count if backend.on_cpu() else memory
     rows = max(algo.num_envs, algo.gradient_rows * algo.gradient_steps // (4 * algo.num_steps))
     most = min(tuning().tile_runs, tuning().tile_rows // rows, share // (2 * run_bytes))
-    tiles = math.ceil(run_count / max(most, 1) / lane_count) * lane_count
+    tiles = math.ceil(run_count / max(most, 1) / (lane_count * workers)) * lane_count * workers
     return Shape(given or math.ceil(run_count / tiles), state_bytes, run_bytes)
 
 

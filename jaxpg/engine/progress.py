@@ -53,8 +53,8 @@ class Display:
         self.say(" ".join(f"{name}={text}" for name, text in shown.items()))
         if ended or begun:
             self.say(f"The folder already holds {count(ended, 'run')}, and checkpoints of {begun:,} more.")
-        if plan.lanes[0].size < math.prod(plan.wanted_team):
-            self.say("JAX had already started, so each run keeps to one core. Call jaxpg.configure() first.")
+        if advice := plan.placement.advice:
+            self.say(advice)
 
     @contextlib.contextmanager
     def tracking(self, title: str, total_steps: int, lanes: Sequence[Lane]) -> Iterator[None]:

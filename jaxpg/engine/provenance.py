@@ -21,22 +21,23 @@ def versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {name: metadata.version(name) for name in _PACKAGES}
 
 
-def origin() -> dict[str, Any]:
-    machine = {"worker": platform.node(), "device": backend.hardware(), "matmul_precision": matmul_precision()}
+def origin(worker: str) -> dict[str, Any]:
+    machine = {"worker": worker, "device": backend.hardware(), "matmul_precision": matmul_precision()}
     return machine | {"versions": versions()}
 
 
-def manifest(plan: Plan, runs: list[Run], search: dict[str, Any]) -> Manifest:
+def manifest(plan: Plan | None, runs: list[Run], search: dict[str, Any]) -> Manifest:
     return {"versions": versions(), "search": search, "configs": entries(plan, runs)}
 
 
-def entries(plan: Plan, runs: list[Run]) -> dict[str, dict[str, Any]]:
-    """The manifest's entry for each configuration, in the order asked for."""
-    plan.add(runs)
+def entries(plan: Plan | None, runs: list[Run]) -> dict[str, dict[str, Any]]:
+    """The manifest's entry for each configuration, in the order asked for. With no plan, a worker adds the rest."""
+    if plan:
+        plan.add(runs)
     configs: dict[str, dict[str, Any]] = {}
     for config, seed in runs:
         if config.id not in configs:
-            if config.program_key not in plan.code:
+            if plan and config.program_key not in plan.code:
                 plan.code[config.program_key] = fingerprint(config)
             configs[config.id] = {
                 "settings": config.settings,
@@ -44,8 +45,8 @@ def entries(plan: Plan, runs: list[Run]) -> dict[str, dict[str, Any]]:
                 "steps": config.algo.num_updates * config.algo.steps_per_update,
                 "seeds": [],
                 "test_seeds": [],
-                "tile_width": plan.shapes[config.program_key].width,
-                "code": plan.code[config.program_key],
+                "tile_width": plan and plan.shapes[config.program_key].width,
+                "code": plan and plan.code[config.program_key],
             }
             if config.parent:
                 step = int(config.marks[config.earlier[-1][0] - 1]) * config.algo.steps_per_update

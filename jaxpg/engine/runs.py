@@ -28,6 +28,7 @@ class RunSettings(Configurable):
     checkpoint_seconds: float | None = setting(60.0, "Time between checkpoints of a run in training.", at_least=0)
     preset: str | None = setting("auto", "Start from tuned settings where there are some.", choices=("auto",))
     tile_width: int | None = setting(None, "Runs under one vmap; none picks it. It affects rounding.", at_least=1)
+    devices: int | None = setting(None, "Devices that divide each run's environments; none picks it.", at_least=1)
 
     def validate(self) -> None:
         if self.seed + self.seeds > SEEDS:
@@ -56,6 +57,10 @@ class Config:
     def marks(self) -> np.ndarray:
         """The number of updates before each evaluation."""
         return np.arange(1, self.evals + 1) * self.algo.num_updates // self.evals
+
+    def updates_until(self, evaluation: int | None) -> int:
+        """Before an evaluation, counted from 1, or before the end."""
+        return min(evaluation or self.evals, self.evals) * self.algo.num_updates // self.evals
 
     @property
     def evals(self) -> int:

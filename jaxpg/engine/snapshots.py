@@ -1,5 +1,6 @@
 """One run's whole state on the host, so that it can leave its tile and go on in another, or in another process."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -15,8 +16,8 @@ Arrays = dict[str, np.ndarray]
 
 class Snapshot(NamedTuple):
     updates: int
-    state: Arrays
-    """Each array that the device carries, by its path."""
+    state: Arrays | None
+    """Each array that the device carries, by its path. None if it is still on disk."""
     curve: Arrays
     """An entry for each evaluation. For those to come, `seconds` is the time so far, and the rest are NaN."""
 
@@ -26,14 +27,16 @@ def to_host(tree: Any) -> Arrays:
     return {_name(path): np.asarray(_raw(x)) for path, x in jax.tree.leaves_with_path(tree) if x.size}
 
 
-def from_host(arrays: Arrays, like: T) -> T:
+def from_host(arrays: Arrays, like: T, put: Callable[[np.ndarray], Any]) -> T:
+    """A tree `like` another, with each of its arrays `put` on a device."""
+
     def fill(path: Any, x: Any) -> Any:
         if not x.size:
             return x
-        array: Any = arrays.get(_name(path))
+        array = arrays.get(_name(path))
         if array is None or array.shape != _raw(x).shape:
             raise JaxpgError(f"The checkpoint's {_name(path)} does not fit. Delete checkpoints/ to restart its runs.")
-        return jax.random.wrap_key_data(array, impl=jax.random.key_impl(x)) if _is_key(x) else array
+        return jax.random.wrap_key_data(put(array), impl=jax.random.key_impl(x)) if _is_key(x) else put(array)
 
     return jax.tree.map_with_path(fill, like)
 

@@ -39,11 +39,22 @@ def extended(old: Manifest, new: Manifest, folder: Path) -> Manifest:
             raise _refusal(folder, f"seed {dropped[0]}, which this command leaves out")
         if reused := sorted(set(stored["test_seeds"]) & set(configs[id]["seeds"])):
             raise _refusal(folder, f"seed {reused[0]} as a test seed, which this command would search with")
-        if stored["code"] != configs[id]["code"] and old["versions"] == new["versions"]:
+        if len({stored["code"], configs[id]["code"]} - {None}) > 1 and old["versions"] == new["versions"]:
             settings = stored["settings"]
             raise _refusal(folder, f"runs of {settings['algo']} on {settings['env']} from before their code changed")
-        configs[id] = configs[id] | {name: stored[name] for name in ("tile_width", "test_seeds")}
-    return new | {"configs": configs}
+        kept = ("tile_width", "test_seeds") if configs[id]["code"] else ("tile_width", "test_seeds", "code")
+        configs[id] = configs[id] | {name: stored[name] for name in kept if stored[name]}
+    manifest = new | {"configs": configs}
+    return manifest | {"search": old["search"]} if adds_nothing(old, manifest) else manifest
+
+
+def adds_nothing(old: Manifest, new: Manifest) -> bool:
+    """Whether two manifests describe the same job."""
+
+    def job(manifest: Manifest) -> Any:
+        return manifest["search"] | {"complete": None}, {id: x["seeds"] for id, x in manifest["configs"].items()}
+
+    return job(old) == job(new)
 
 
 def _check_search(old: dict[str, Any], new: dict[str, Any], folder: Path) -> None:

@@ -1,23 +1,25 @@
-"""The stored format: a manifest of the job, and parts that each hold some finished runs. See docs/results.md."""
+"""The stored format: a manifest of the job, and parts that each hold some ended runs. See docs/results.md."""
 
 import abc
 import contextlib
 import dataclasses
+import fcntl
 import json
-import os
 import shutil
-from collections.abc import Iterator
+import threading
+import uuid
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-import filelock
 import numpy as np
 import pandas as pd
 import safetensors
 import safetensors.numpy
 
-from jaxpg.errors import JaxpgError, first_line
-from jaxpg.results.manifest import FORMAT, Manifest, extended
+from jaxpg.errors import JaxpgError
+from jaxpg.results.files import reading, write_through, writing
+from jaxpg.results.manifest import FORMAT, Manifest
 
 StoredPolicy = tuple[dict[str, Any], dict[str, np.ndarray]]
 """A description and named arrays."""
@@ -65,122 +67,108 @@ class Store(abc.ABC):
     def manifest(self) -> Manifest: ...
 
     @abc.abstractmethod
-    def writing(self, manifest: Manifest) -> contextlib.AbstractContextManager[Manifest]:
-        """Take on a job. This yields its manifest, merged with any that was there."""
+    def revise(self, manifest: Manifest) -> None: ...
 
     @abc.abstractmethod
-    def revise(self, manifest: Manifest) -> None:
-        """Replace the manifest of the job in hand."""
+    def add(self, part: Part) -> str:
+        """Store a part, and return its name."""
 
     @abc.abstractmethod
-    def add(self, part: Part) -> None: ...
+    def parts(self) -> list[str]: ...
 
     @abc.abstractmethod
-    def tables(self, name: str) -> list[pd.DataFrame]:
-        """Each part's `runs` or `curves`."""
+    def table(self, part: str, name: str) -> pd.DataFrame:
+        """A part's `runs` or `curves`."""
 
     @abc.abstractmethod
-    def origins(self) -> list[dict[str, Any]]: ...
+    def origin(self, part: str) -> dict[str, Any]: ...
 
     @abc.abstractmethod
     def policy(self, run_id: str) -> StoredPolicy: ...
 
-    def checkpoints(self) -> dict[Path, dict[str, Any]]:
-        """Each checkpoint's index of its runs, oldest first."""
+    def tables(self, name: str) -> list[pd.DataFrame]:
+        return [self.table(part, name) for part in self.parts()]
+
+    def checkpoints(self, known: Collection[Path] = ()) -> dict[Path, dict[str, Any]]:
+        """Each checkpoint's index of its runs, but for those that are `known`."""
         return {}
+
+    def locked(self) -> contextlib.AbstractContextManager[None]:
+        """Keep other workers out, for a moment."""
+        return contextlib.nullcontext()
 
 
 class Memory(Store):
-    def __init__(self) -> None:
-        self._parts: list[Part] = []
+    def __init__(self, manifest: Manifest) -> None:
+        self._manifest, self._parts = manifest, dict[str, Part]()
 
     def manifest(self) -> Manifest:
         return self._manifest
 
-    def writing(self, manifest: Manifest) -> contextlib.AbstractContextManager[Manifest]:
-        self.revise(manifest)
-        return contextlib.nullcontext(manifest)
-
     def revise(self, manifest: Manifest) -> None:
         self._manifest = manifest
 
-    def add(self, part: Part) -> None:
-        self._parts.append(part)
+    def add(self, part: Part) -> str:
+        self._parts[name := str(len(self._parts))] = part
+        return name
 
-    def tables(self, name: str) -> list[pd.DataFrame]:
-        return [getattr(part, name) for part in self._parts]
+    def parts(self) -> list[str]:
+        return list(self._parts)
 
-    def origins(self) -> list[dict[str, Any]]:
-        return [part.origin for part in self._parts]
+    def table(self, part: str, name: str) -> pd.DataFrame:
+        return getattr(self._parts[part], name)
+
+    def origin(self, part: str) -> dict[str, Any]:
+        return self._parts[part].origin
 
     def policy(self, run_id: str) -> StoredPolicy:
-        return next(part.policies[run_id] for part in self._parts if run_id in part.policies)
+        return next(part.policies[run_id] for part in self._parts.values() if run_id in part.policies)
 
 
 class Folder(Store):
+    """Each file and each part appears whole or not at all: it is written under a name with a dot, and then renamed."""
+
     path: Path
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._root = path.absolute()  # results are read lazily, perhaps after a change of directory
-        self.checkpoint_root = self._root / "checkpoints"
+        self.root = path.absolute()  # results are read lazily, perhaps after a change of directory
+        self._threads, self._locked = threading.RLock(), False
 
     @property
     def begun(self) -> bool:
-        return (self._root / "job.json").is_file()
-
-    @property
-    def in_use(self) -> bool:
-        """Whether a job is writing here now."""
-        try:
-            with filelock.FileLock(self._root / ".lock", timeout=0):
-                return False
-        except OSError as error:  # nothing writes to a read-only folder
-            return isinstance(error, filelock.Timeout)
+        return (self.root / "job.json").is_file()
 
     def manifest(self) -> Manifest:
-        file = self._root / "job.json"
         if not self.begun:
             raise JaxpgError(f"{self.path} is not a results folder: it has no job.json.")
-        with _reading(file):
-            manifest = json.loads(file.read_bytes())
+        with reading(self.path / "job.json"):
+            manifest = json.loads((self.root / "job.json").read_bytes())
             written = manifest["format"]
         if written > FORMAT:
             raise JaxpgError(f"{self.path} is in format {written}, and this jaxpg reads up to {FORMAT}. Upgrade jaxpg.")
         return manifest
 
     @contextlib.contextmanager
-    def writing(self, manifest: Manifest) -> Iterator[Manifest]:
-        lock = filelock.FileLock(self._root / ".lock", timeout=1)  # `in_use` holds it for a moment
-        with self._saving():
-            self._root.mkdir(parents=True, exist_ok=True)
-            try:
-                lock.acquire()
-            except filelock.Timeout:
-                raise JaxpgError(
-                    f"Another job is writing to {self.path}. Wait for it, or use another folder."
-                ) from None
-        try:
-            if self.begun:
-                manifest = extended(self.manifest(), manifest, self.path)
-            elif any((self._root / name).exists() for name in ("parts", "checkpoints")):
-                raise JaxpgError(f"{self.path} has no job.json, yet holds parts/ or checkpoints/. Use another folder.")
-            self.revise(manifest)
-            yield manifest
-        finally:
-            lock.release()
+    def locked(self) -> Iterator[None]:
+        with self._threads, contextlib.ExitStack() as stack:
+            if not self._locked:
+                with writing(self.path):
+                    self.root.mkdir(parents=True, exist_ok=True)
+                    fcntl.flock(stack.enter_context((self.root / ".lock").open("a")), fcntl.LOCK_EX)
+                self._locked = True
+                stack.callback(setattr, self, "_locked", False)
+            yield
 
     def revise(self, manifest: Manifest) -> None:
         self.write("job.json", json.dumps({"format": FORMAT} | manifest))
 
     def write(self, name: str, text: str) -> None:
-        """A file appears whole or not at all."""
-        with self._saving():
-            _write_through(self._root / f".{name}", text.encode())
-            (self._root / f".{name}").replace(self._root / name)
+        with self.locked(), writing(self.path):
+            write_through(self.root / f".{name}", text.encode())
+            (self.root / f".{name}").replace(self.root / name)
 
-    def add(self, part: Part) -> None:
-        """A part appears whole or not at all."""
+    def add(self, part: Part) -> str:
         arrays = {
             f"{id}/{name}": np.array(x, order="C") for id, (_, xs) in part.policies.items() for name, x in xs.items()
         }
@@ -191,65 +179,61 @@ class Folder(Store):
             "policies.safetensors": safetensors.numpy.save(arrays, descriptions),
             "origin.json": json.dumps(part.origin).encode(),
         }
-        final = self._root / "parts" / part.runs["run_id"].iloc[0]
-        draft = final.with_name(f".{final.name}")
-        with self._saving():
-            shutil.rmtree(draft, ignore_errors=True)
-            draft.mkdir(parents=True)
+        final = self.root / "parts" / part.runs["run_id"].iloc[0]
+        with writing(self.path), drafting(final) as draft:
             for name, content in files.items():
-                _write_through(draft / name, content)
-            draft.rename(final)
+                write_through(draft / name, content)
+        return final.name
 
-    def tables(self, name: str) -> list[pd.DataFrame]:
-        return [_table(part / f"{name}.parquet") for part in self._parts()]
+    def parts(self) -> list[str]:
+        return sorted(path.name for path in (self.root / "parts").glob("[!.]*/"))
 
-    def origins(self) -> list[dict[str, Any]]:
-        return [json.loads((part / "origin.json").read_bytes()) for part in self._parts()]
+    def table(self, part: str, name: str) -> pd.DataFrame:
+        with reading(file := self.root / "parts" / part / f"{name}.parquet"):
+            return pd.read_parquet(file)
+
+    def origin(self, part: str) -> dict[str, Any]:
+        with reading(file := self.root / "parts" / part / "origin.json"):
+            return json.loads(file.read_bytes())
 
     def policy(self, run_id: str) -> StoredPolicy:
-        part = next(part for part in self._parts() if (_table(part / "runs.parquet")["run_id"] == run_id).any())
-        with (
-            _reading(part / "policies.safetensors"),
-            safetensors.safe_open(part / "policies.safetensors", "np") as file,
-        ):
+        part = next(part for part in self.parts() if (self.table(part, "runs")["run_id"] == run_id).any())
+        path = self.root / "parts" / part / "policies.safetensors"
+        with reading(path), safetensors.safe_open(path, "np") as file:
             names = [name for name in file.keys() if name.startswith(f"{run_id}/")]  # noqa: SIM118
-            return json.loads(file.metadata()[run_id]), {
-                name.partition("/")[2]: file.get_tensor(name) for name in names
-            }
+            arrays = {name.partition("/")[2]: file.get_tensor(name) for name in names}
+            return json.loads(file.metadata()[run_id]), arrays
 
-    def checkpoints(self) -> dict[Path, dict[str, Any]]:
+    def checkpoints(self, known: Collection[Path] = ()) -> dict[Path, dict[str, Any]]:
         found = {}
-        for path in sorted(self.checkpoint_root.glob("[0-9]*"), key=lambda path: (len(path.name), path.name)):
-            with _reading(path / "runs.json"), contextlib.suppress(FileNotFoundError):  # a running job deletes old ones
+        for path in sorted(set((self.root / "checkpoints").glob("[!.]*/")).difference(known)):
+            with reading(path / "runs.json"), contextlib.suppress(FileNotFoundError):  # a worker deletes old ones
                 found[path] = json.loads((path / "runs.json").read_bytes())
         return found
 
-    def _parts(self) -> list[Path]:
-        return sorted(path for path in (self._root / "parts").glob("[!.]*") if path.is_dir())
+    def tidy(self) -> None:
+        """Remove what killed writers left. Only for a worker that is alone."""
+        for name in ("parts", "checkpoints"):
+            for draft in (self.root / name).glob(f"{_DRAFT}*"):
+                shutil.rmtree(draft, ignore_errors=True)
+            with contextlib.suppress(OSError):
+                (self.root / name).rmdir()
 
-    @contextlib.contextmanager
-    def _saving(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise JaxpgError(f"Cannot write to {self.path}: {error.strerror}.") from error
+
+_DRAFT = ".draft-"
+
+
+def draft_beside(path: Path) -> Path:
+    return path.with_name(f"{_DRAFT}{uuid.uuid4().hex}")
 
 
 @contextlib.contextmanager
-def _reading(file: Path) -> Iterator[None]:
+def drafting(final: Path) -> Iterator[Path]:
+    """A folder to fill, which then takes the name `final`."""
+    draft = draft_beside(final)
     try:
-        yield
-    except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
-        raise JaxpgError(f"Cannot read {file}: {first_line(error)}") from error
-
-
-def _table(file: Path) -> pd.DataFrame:
-    with _reading(file):
-        return pd.read_parquet(file)
-
-
-def _write_through(path: Path, content: bytes) -> None:
-    with path.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
+        draft.mkdir(parents=True)
+        yield draft
+        draft.rename(final)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)

@@ -1,4 +1,4 @@
-"""The short table that ends a job, and the state of a folder."""
+"""The short table that ends a job."""
 
 import math
 from typing import TYPE_CHECKING
@@ -24,7 +24,7 @@ def count(n: int, noun: str) -> str:
 
 def summary(results: "Results") -> str:
     """The best configurations of each task, the winners' tests, the times, and the folder."""
-    lines = [*_leaders(results), *_tests(results)]
+    lines = [*leaders(results), *tests(results)]
     statuses = results.runs["status"].value_counts()
     if stopped := statuses.get("stopped"):
         lines.append(f"The search stopped {count(stopped, 'run')} early.")
@@ -40,23 +40,6 @@ def summary(results: "Results") -> str:
     return "\n".join([*lines, f"Results: {results.path}"] if results.path else lines)
 
 
-def status(results: "Results", running: bool) -> str:
-    """How far a folder's job has come, and its best configurations so far."""
-    runs, search = results.runs, results.search
-    statuses = runs["status"].value_counts()
-    tally = ", ".join(f"{statuses.get(name, 0):,} {name}" for name in ("finished", "stopped", "diverged", "unfinished"))
-    cap = search["least"].get("run_cap", 0)
-    size = count(len(results.settings), "configuration") + f" of {cap:,}" * (cap > len(results.settings))
-    left = f", and at most {results.steps_left:,} left in these runs" if results.steps_left else ""
-    state = "Complete." if search["complete"] else "Not running. Run its command again to go on."
-    lines = [
-        f"{results.path}: {search['method']} search, {size}. {'Running.' if running else state}",
-        f"{count(len(runs), 'run')}: {tally}",
-        f"{runs['steps_done'].sum():,} steps saved{left}",
-    ]
-    return "\n".join([*lines, "", *_leaders(results), *_tests(results)] if statuses.get("finished") else lines)
-
-
 def labels(results: "Results", ids: pd.Index) -> pd.DataFrame:
     """The algorithm, the environment and the settings that tell these configurations apart, as text."""
     return results.settings.loc[ids, ["algo", "env", *results.varied]].astype(object).map(_cell)
@@ -66,7 +49,7 @@ def layout(table: pd.DataFrame) -> str:
     return table.to_string(index=False, col_space={name: len(name) + 1 for name in table})
 
 
-def _leaders(results: "Results") -> list[str]:
+def leaders(results: "Results") -> list[str]:
     scores = results.scores
     whole = scores[scores["stopped"] == 0]
     best = whole.groupby("task").head(max(1, _MOST_ROWS // scores["task"].nunique())).head(2 * _MOST_ROWS)
@@ -83,7 +66,7 @@ def _leaders(results: "Results") -> list[str]:
     return [layout(table), *[f"and {count(more, 'more configuration')}"] * (more > 0)]
 
 
-def _tests(results: "Results") -> list[str]:
+def tests(results: "Results") -> list[str]:
     winners, lines = results.winners, []
     tested = winners[winners["test_seeds"] > 0].head(2 * _MOST_ROWS)
     for id, label in labels(results, tested.index).iterrows():

@@ -68,7 +68,9 @@ class Results:
             for seed in config[seeds]
         ]
         runs = pd.DataFrame(planned, columns=["run_id", "config_id", "seed", "phase"])
-        saved = {id: place["steps"] for index in self._store.checkpoints().values() for id, place in index.items()}
+        saved = dict(
+            sorted((id, x["steps"]) for index in self._store.checkpoints().values() for id, x in index.items())
+        )
         runs = runs.join(self.settings, on="config_id")
         runs = runs.merge(_joined(self._store.tables("runs"), _OUTCOME), how="left", on="run_id")
         runs = runs.fillna({"status": "unfinished", "steps_done": runs["run_id"].map(saved).fillna(0)})
@@ -109,7 +111,7 @@ class Results:
     @property
     def origins(self) -> list[dict[str, Any]]:
         """Each distinct combination of worker, device, package versions and matmul precision."""
-        return list({repr(origin): origin for origin in self._store.origins()}.values())
+        return list({repr(origin): origin for origin in map(self._store.origin, self._store.parts())}.values())
 
     @functools.cached_property
     def scores(self) -> pd.DataFrame:

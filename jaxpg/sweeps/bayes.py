@@ -10,6 +10,7 @@ import numpy as np
 from jaxpg.engine.job import Job
 from jaxpg.engine.runs import Config
 from jaxpg.errors import JaxpgError
+from jaxpg.sweeps.halving import Contest
 from jaxpg.sweeps.search import Search, batch_size
 from jaxpg.sweeps.trials import Draw, Region, Trial, distinct, runs_of, tasks
 
@@ -36,7 +37,7 @@ class Bayes(Search):
 
     def record(self) -> dict[str, Any]:
         record = super().record()
-        draws = [[(trial.config.task, trial.draw) for trial in batch] for batch in self.batches]
+        draws = [[[trial.config.task, trial.draw] for trial in batch] for batch in self.batches]
         return record | {"least": record["least"] | {"run_cap": self.size}, "draws": draws}
 
     def recall(self, record: dict[str, Any]) -> bool:
@@ -48,19 +49,27 @@ class Bayes(Search):
         return True
 
     def run(self, job: Job) -> None:
-        contest = self.contest(job)
-        for number in itertools.count(1):
-            contest.play(self.batches[number - 1], f"Batch {number}: ", judged=True)
-            if number < len(self.batches):
-                continue
-            ranks = {config: rank for rank, config in enumerate(sorted(contest.merit, key=contest.merit.__getitem__))}
-            going = [task for task in self._tasks if task not in contest.reached_target]
-            batch = [trial for task in going for trial in self._next_batch(task, ranks, number)]
-            if not batch:
-                return
-            self.batches.append(batch)
-            job.manifest["search"] = self.record()
-            job.enrol(runs_of(batch))
+        contest, played = self.contest(job), 0
+        while played < len(self.batches):
+            contest.play(self.batches[played], f"Batch {played + 1}: ", judged=True)
+            played += 1
+            if played == len(self.batches):
+                self._draw(job, contest, played)
+
+    def _draw(self, job: Job, contest: Contest, played: int) -> None:
+        """Add a batch, if any is left. Of several workers the first draws it, and the others read it."""
+        with job.revising() as manifest:
+            self.recall(manifest["search"])
+            if played == len(self.batches):
+                ranks = {
+                    config: rank for rank, config in enumerate(sorted(contest.merit, key=contest.merit.__getitem__))
+                }
+                going = [task for task in self._tasks if task not in contest.reached_target]
+                if batch := [trial for task in going for trial in self._next_batch(task, ranks, played)]:
+                    self.batches.append(batch)
+                    manifest["search"] = self.record()
+            for batch in self.batches[played:]:
+                job.enrol(runs_of(batch))
 
     def _next_batch(self, task: str, ranks: dict[Config, int], number: int) -> list[Trial]:
         region, share = self._tasks[task]

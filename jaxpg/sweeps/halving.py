@@ -56,7 +56,7 @@ class Contest:
 
     def _goes_on(self, trial: Trial, rung: int, among_best: bool) -> bool:
         """What an earlier command decided stands, though more seeds or trials have been added since."""
-        ledger, mark = self._job.ledger, trial.config.marks[:rung][-1]
+        ledger, mark = self._job.ledger, trial.config.updates_until(rung)
         if rung >= trial.config.evals or any(ledger.updates(run) > mark for run in trial.runs):
             return True
         return among_best and not any(map(ledger.stopped, trial.runs))

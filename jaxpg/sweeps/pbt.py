@@ -54,7 +54,6 @@ class PopulationBased(Search):
             rng = np.random.default_rng([self.spec.sampler_seed, evaluation])
             members = [[trial for trial in population if trial.config.task == task] for task in self._tasks]
             population = [trial for own in members for trial in self._evolve(job, own, evaluation, rng)]
-            job.enrol(runs_of(population))
         job.train(runs_of(population), None, "Last generation")
 
     def _evolve(self, job: Job, members: list[Trial], evaluation: int, rng: np.random.Generator) -> list[Trial]:
@@ -67,6 +66,8 @@ class PopulationBased(Search):
         share = max(1, int(len(ranked) * self.spec.pbt.fraction))
         kept = min(len(sound), len(ranked) - share)
         forks = distinct(self._forks(sound[:share], evaluation, rng), len(ranked) - kept, set())
+        with job.revising():
+            job.enrol(runs_of(forks))
         parents = {trial.config.id: trial for trial in sound}
         for fork in forks:
             for parent, child in zip(parents[fork.config.parent or ""].runs, fork.runs, strict=True):

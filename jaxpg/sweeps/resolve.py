@@ -36,6 +36,10 @@ class Space:
             self.declared |= settings_of(cls)
         of_env = {entry.key[4:]: entry.value for name, entry in given.items() if name.startswith("env.")}
         own = dict(self._checked(entry) for name, entry in given.items() if name.partition(".")[0] != "env")
+        for name in own.keys() & {"seeds", "test_seeds", "devices"}:
+            if own[name].varies:
+                with at(own[name].place):
+                    raise JaxpgError(f"{name} takes one value.")
         self.seeds, self.test_seeds = _seeds(*(own.pop(name, None) for name in ("seed", "seeds", "test_seeds")))
 
         alone = "env" in given and not given["env"].value.varies
@@ -127,10 +131,6 @@ def _setting_name(typed: str, declared: Mapping[str, Setting]) -> str:
 
 def _seeds(first: Parameter | None, count: Parameter | None, tests: Parameter | None) -> tuple[list[int], range]:
     """The seeds that every configuration is judged by, and those that test a winner."""
-    for name, parameter in {"seeds": count, "test_seeds": tests}.items():
-        if parameter and parameter.varies:
-            with at(parameter.place):
-                raise JaxpgError(f"{name} takes one value.")
     length, tested = (count.at(0) if count else 1), (tests.at(0) if tests else 0)
     with at(first.place if first else ""):
         if first and first.values is None:

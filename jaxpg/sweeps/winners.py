@@ -21,7 +21,8 @@ def conclude(job: Job, space: Space) -> Results:
     results = Results(job.store, job.timing)
     winners = [space.configs[id] for id in results.winners.index] if space.test_seeds or job.store.path else []
     if space.test_seeds:
-        job.enrol([Run(config, seed) for config in winners for seed in space.test_seeds], test=True)
+        with job.revising():
+            job.enrol([Run(config, seed) for config in winners for seed in space.test_seeds], test=True)
         entries = job.manifest["configs"].items()  # an earlier command's winner may have tests left, too
         tests = [Run(space.configs[id], seed) for id, entry in entries for seed in entry["test_seeds"]]
         job.train(tests, None, "Testing on fresh seeds")
@@ -29,8 +30,8 @@ def conclude(job: Job, space: Space) -> Results:
     if isinstance(job.store, Folder):
         for number, config in enumerate(winners[:_MOST_FILES], 1):
             job.store.write("winner.yaml" if number == 1 else f"winner-{number}.yaml", _spec_text(job, space, config))
-    job.manifest["search"]["complete"] = results.search["complete"] = True
-    job.store.revise(job.manifest)
+    with job.revising() as manifest:
+        manifest["search"]["complete"] = results.search["complete"] = True
     return Results(job.store, job.timing) if space.test_seeds else results
 
 
@@ -41,7 +42,9 @@ def _spec_text(job: Job, space: Space, config: Config) -> str:
         if not isinstance(value, int | float | str | tuple | np.generic | np.ndarray | jax.Array):
             del settings[f"env.{name}"]  # no spec can have set it
     settings["preset"] = None
-    if job.plan.lanes[0].size == 1:  # a given width would break up a team of cores
+    if config.options.devices:
+        settings["devices"] = config.options.devices
+    if config.options.devices or job.plan.lanes[0].size == 1:  # a given width would break up a team that was picked
         settings["tile_width"] = job.manifest["configs"][config.id]["tile_width"]
     parameters: dict[str, Any] = {name: {"value": value} for name, value in settings.items()}
     consecutive = seeds == list(range(seeds[0], seeds[0] + len(seeds)))
