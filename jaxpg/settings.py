@@ -130,10 +130,12 @@ class Configurable:
     """An immutable bundle of checked settings."""
 
     def __init__(self, **given: Any) -> None:
+        self._take({name: declared.default for name, declared in settings_of(type(self)).items()}, given)
+
+    def _take(self, defaults: dict[str, Any], given: dict[str, Any]) -> None:
         declared = settings_of(type(self))
         given = {match("setting", name, declared): value for name, value in given.items()}
-        for name, declaration in declared.items():
-            vars(self)[name] = self._checked(declaration, given.get(name, declaration.default))
+        vars(self).update({name: self._checked(declared[name], value) for name, value in (defaults | given).items()})
         self.validate()
 
     def _checked(self, declaration: Setting, value: Any) -> Any:
@@ -147,7 +149,10 @@ class Configurable:
         return {name: vars(self)[name] for name in settings_of(type(self))}
 
     def replace(self, **changes: Any) -> Self:
-        return type(self)(**self.settings | changes)
+        other = object.__new__(type(self))
+        vars(other).update(self.settings)
+        other._take({}, changes)
+        return other
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"Settings cannot change in place; use .replace({name}=...)")

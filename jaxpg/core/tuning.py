@@ -16,6 +16,8 @@ class Tuning:
     """Networks run over blocks of at most this many rows, so that activations stay in cache."""
     vector_rows: int = 0
     """A batch this small is multiplied one row at a time: a matrix product would mostly multiply padding."""
+    narrow_inputs: int = 0
+    """Inputs with this few features are copied to [features, batch], which makes their weights' gradient quicker."""
     skip_resets: bool = False
     """Branch around resets on steps that need none. On an accelerator a branch makes the host wait."""
     tile_runs: int = 2048
@@ -31,6 +33,7 @@ _DAY = 86_400
 _CPU = Tuning(
     block_rows=256,
     vector_rows=4,
+    narrow_inputs=16,
     skip_resets=True,
     tile_runs=8,
     tile_rows=32,

@@ -38,7 +38,7 @@ class Job:
     def __init__(self, runs: list[Run], plan: Plan, store: Store, roster: Roster, display: Display) -> None:
         self.plan, self.store, self.manifest = plan, store, store.manifest()
         self._roster, self._display = roster, display
-        self.ledger = Ledger(store, provenance.origin(roster.name), self.manifest["search"]["metric"]["name"])
+        self.ledger = Ledger(store, self.manifest, provenance.origin(roster.name))
         self.stop = threading.Event()
         self.signals: list[int] = []
         trainer = functools.partial(Leading, runs=runs) if jax.process_count() > 1 else Trainer

@@ -12,10 +12,11 @@ from jaxpg.engine.checkpoints import Checkpoints
 from jaxpg.engine.runs import Run
 from jaxpg.engine.snapshots import Snapshot, outcome
 from jaxpg.errors import JaxpgError
+from jaxpg.results.manifest import Manifest
 from jaxpg.results.store import Folder, Outcome, Part, Store
 
-_PART_SECONDS = 1.0
-"""Runs that end are gathered for this long, so that a sweep of short runs does not write a file for each."""
+_PART_SECONDS = 5.0
+"""Runs that end are gathered for up to this long, so that a sweep of short runs does not write a file for each."""
 
 
 class Report(NamedTuple):
@@ -37,8 +38,10 @@ class _Ended(NamedTuple):
 class Ledger:
     """Lanes put into `reports` and ask for `whole` snapshots; all else is for the job's own thread."""
 
-    def __init__(self, store: Store, origin: dict[str, Any], metric: str) -> None:
-        self._store, self._origin, self._metric = store, origin, metric
+    def __init__(self, store: Store, manifest: Manifest, origin: dict[str, Any]) -> None:
+        self._store, self._origin, self._metric = store, origin, manifest["search"]["metric"]["name"]
+        periods = {entry["options"]["checkpoint_seconds"] for entry in manifest["configs"].values()}
+        self._part_seconds = min(_PART_SECONDS, *periods - {None}, math.inf)
         self._checkpoints = Checkpoints(store) if isinstance(store, Folder) else None
         self.reports: queue.SimpleQueue[Report] = queue.SimpleQueue()
         self.ended: dict[str, _Ended] = {}
@@ -147,5 +150,5 @@ class Ledger:
             self._checkpoints.prune(self.ended)
         if checkpoint:
             self._checkpoint_due = math.inf
-        self._part_due = time.monotonic() + _PART_SECONDS
+        self._part_due = time.monotonic() + self._part_seconds
         self.save_seconds += time.monotonic() - began

@@ -15,6 +15,7 @@ from jaxpg.errors import JaxpgError
 from jaxpg.settings import Configurable, setting
 
 SEEDS = 2**32
+_ATOMS = {bool, int, float, str, type(None)}
 
 
 class RunSettings(Configurable):
@@ -77,7 +78,9 @@ class Config:
                 {"until": until} | {name: x for name, x in algo.settings.items() if x != settings[name]}
                 for until, algo in self.earlier
             ]
-        return json.loads(json.dumps(settings, default=_plain))
+        return {
+            name: x if type(x) in _ATOMS else json.loads(json.dumps(x, default=_plain)) for name, x in settings.items()
+        }
 
     @functools.cached_property
     def id(self) -> str:

@@ -4,6 +4,7 @@ Between layers, activations are [features, batch]. In that layout every product 
 does quickly; in the usual one, weight gradients take a slow path on the CPU or need a transposed copy.
 """
 
+import functools
 import math
 
 import flax.linen as nn
@@ -28,9 +29,19 @@ class Dense(nn.Module):
     def __call__(self, x: Array) -> Array:
         kernel = self.param("kernel", nn.initializers.orthogonal(self.scale), (self.features, x.shape[self.axis]))
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
-        if x.shape[1 - self.axis] <= tuning().vector_rows < min(kernel.shape):
-            return jnp.stack([kernel @ row for row in (x if self.axis else x.T)], axis=1) + bias[:, None]
-        return lax.dot_general(kernel, x, (((1,), (self.axis,)), ((), ()))) + bias[:, None]
+        return _product(kernel, x.T if self.axis else x, transposed=bool(self.axis)) + bias[:, None]
+
+
+def _product(kernel: Array, x: Array, transposed: bool) -> Array:
+    """`kernel @ x`, in the form that is quickest for its shape. `x` may lie `transposed` in memory."""
+    (features, rows), few = x.shape, tuning().vector_rows
+    if rows <= few and features <= few:
+        return functools.reduce(jnp.add, (kernel[:, i, None] * x[i] for i in range(features)))
+    if rows <= few < len(kernel):
+        return jnp.stack([kernel @ row for row in x.T], axis=1)
+    if transposed and features <= tuning().narrow_inputs < rows:
+        x = lax.optimization_barrier(x)
+    return kernel @ x
 
 
 class MLP(nn.Module):

@@ -170,7 +170,7 @@ class Folder(Store):
 
     def add(self, part: Part) -> str:
         arrays = {
-            f"{id}/{name}": np.array(x, order="C") for id, (_, xs) in part.policies.items() for name, x in xs.items()
+            f"{id}/{name}": np.asarray(x, order="C") for id, (_, xs) in part.policies.items() for name, x in xs.items()
         }
         descriptions = {id: json.dumps(description) for id, (description, _) in part.policies.items()}
         files = {

@@ -49,8 +49,9 @@ class Results:
     def settings(self) -> pd.DataFrame:
         """One row for each configuration, by `config_id`."""
         configs = self._manifest["configs"]
-        rows = [{name: _hashable(x) for name, x in (c["settings"] | c["options"]).items()} for c in configs.values()]
-        return pd.DataFrame(rows, pd.Index(list(configs), name="config_id"))
+        rows = [config["settings"] | config["options"] for config in configs.values()]
+        table = pd.DataFrame(rows, pd.Index(list(configs), name="config_id"))
+        return table.apply(lambda column: column.map(_hashable) if column.dtype == object else column)
 
     @functools.cached_property
     def varied(self) -> list[str]:

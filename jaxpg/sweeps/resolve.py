@@ -53,6 +53,7 @@ class Space:
         self.configs: dict[str, Config] = {}
         """All that have been resolved, by id."""
         self._earlier, self._envs, self._checked_envs = earlier, dict[Any, Env](), set[Any]()
+        self._algos: dict[Any, tuple[Point, Algorithm]] = {}
         self._options = functools.cache(RunSettings)
 
     def _checked(self, entry: Entry) -> tuple[str, Parameter]:
@@ -72,11 +73,13 @@ class Space:
 
     def config(self, point: Point) -> Config:
         name, cls, given = point["algo"]
-        env = self._env(point, cls)
-        options = self._options(**_only(point, RunSettings))
-        preset = presets().get(name, {}).get(env.name, {}) if options.preset == "auto" else {}
-        algo = cls(**(given.settings if isinstance(given, Algorithm) else preset) | _only(point, cls))
-        config = Config(name, algo, env, options)
+        env, options = self._env(point, cls), self._options(**_only(point, RunSettings))
+        own, key = _only(point, cls), (id(point["algo"]), env.name, options.preset)
+        if key not in self._algos:
+            preset = presets().get(name, {}).get(env.name, {}) if options.preset == "auto" else {}
+            self._algos[key] = own, cls(**(given.settings if isinstance(given, Algorithm) else preset) | own)
+        first, algo = self._algos[key]  # only what differs from the first is checked again
+        config = Config(name, algo.replace(**{n: x for n, x in own.items() if x is not first[n]}), env, options)
         return self.keep(_scheduled(config, self._earlier) if self._earlier else config)
 
     def keep(self, config: Config) -> Config:
