@@ -1,4 +1,7 @@
-"""Each preset's score on eight seeds that tuning never saw, and the time that it takes. Exits 1 if one falls short."""
+"""Each preset's score on eight seeds that tuning never saw, and the time that it takes.
+
+Exits 1 if one falls short, or gets a diagnosis.
+"""
 
 import argparse
 import os
@@ -85,6 +88,8 @@ def main():
                 seconds_to(target, results),
             ]
             rows.append([env, algo, target, *measured, f"{seconds:.1f}"])
+            short |= not results.diagnoses.empty
+            print(*results.diagnoses["trouble"], sep="\n", end="", file=sys.stderr)
             panels.setdefault(algo, []).append((env, target, results.curves))
         print(*rows[-1], file=sys.stderr)
         short |= not score["median"] >= target

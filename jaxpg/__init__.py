@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from jaxpg.engine.backend import configure as configure
     from jaxpg.envs.registry import make_env as make_env
     from jaxpg.errors import JaxpgError as JaxpgError
+    from jaxpg.results.comparison import Comparison as Comparison
+    from jaxpg.results.report import Report as Report
     from jaxpg.results.tables import Results as Results
     from jaxpg.results.tables import load as load
     from jaxpg.settings import setting as setting
@@ -37,6 +39,8 @@ _MODULES = {
     "PPO": "algorithms.ppo",
     "JaxpgError": "errors",
     "Policy": "algorithms.policy",
+    "Comparison": "results.comparison",
+    "Report": "results.report",
     "Results": "results.tables",
     "Slurm": "sweeps.slurm_options",
     "configure": "engine.backend",

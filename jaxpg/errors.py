@@ -1,7 +1,10 @@
 """Errors whose message is all that a user needs."""
 
+import contextlib
 import os
+import shlex
 import sys
+from collections.abc import Iterator
 from typing import NoReturn
 
 
@@ -24,6 +27,16 @@ class Interrupted(KeyboardInterrupt):
 def first_line(error: BaseException) -> str:
     """Another library's exception, cut down to fit inside a one-line message."""
     return f"{type(error).__name__}: {next(iter(str(error).strip().splitlines()), '')}"
+
+
+@contextlib.contextmanager
+def needing(extra: str, purpose: str, *packages: str) -> Iterator[None]:
+    """Around the import of an optional dependency."""
+    try:
+        yield
+    except ImportError as error:
+        command = f"pip install {' '.join(map(shlex.quote, packages))}"
+        raise JaxpgError(f"{purpose} needs jaxpg's {extra} extra ({first_line(error)}). Run: {command}") from None
 
 
 def exit_with(error: JaxpgError) -> NoReturn:

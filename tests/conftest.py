@@ -8,6 +8,7 @@ import pytest
 from hypothesis import settings
 
 import jaxpg
+from jaxpg.cli.main import main
 
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")  # most of the tests' time is compiling
 jax.config.update("jax_num_cpu_devices", 4)
@@ -43,5 +44,17 @@ def python(spawn):
         process = spawn(*args, **options)
         out, err = process.communicate(timeout=240)
         return process.returncode, out, err
+
+    return run
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    def run(*args):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", ["jaxpg", *args])
+        with pytest.raises(SystemExit) as exit:
+            main()
+        return exit.value.code, *capsys.readouterr()
 
     return run

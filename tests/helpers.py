@@ -2,10 +2,14 @@ import time
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pandas as pd
 from numpy.testing import assert_allclose
 
 from jaxpg.algorithms.learner import Learner
+from jaxpg.results.parts import Outcome, Part
+from jaxpg.results.store import Memory
+from jaxpg.results.tables import Results
 from jaxpg.sweeps.search import Search
 from jaxpg.sweeps.spec import grid_spec
 from jaxpg.sweeps.trials import runs_of
@@ -70,3 +74,18 @@ def assert_close(first, second):
     leaves = (jax.tree.leaves_with_path((state._replace(key=None), metrics)) for state, metrics in (first, second))
     for (path, a), (_, b) in zip(*leaves, strict=True):
         assert_allclose(a, b, atol=3e-4, rtol=3e-3, err_msg=jax.tree_util.keystr(path))
+
+
+def made_up(returns):
+    """Results in which each (env, lr) has these returns for its seeds, and every curve starts at 0."""
+    configs, outcomes = {}, []
+    for id, ((env, lr), values) in enumerate(returns.items()):
+        seeds = {"seeds": list(range(len(values))), "test_seeds": [], "tile_width": 1, "actions": {"discrete": 2}}
+        configs[str(id)] = {"settings": {"algo": "ppo", "env": env, "lr": lr}, "options": {}} | seeds
+        for seed, value in enumerate(values):
+            curve = {name: np.array([0, value]) for name in ("eval_return", "train_return", "seconds")}
+            status, policy = ("diverged", None) if np.isnan(value) else ("finished", ({}, {}))
+            outcomes.append(Outcome(f"{id}-{seed}", status, 2, curve | {"step": np.array([1, 2])}, policy))
+    store = Memory({"configs": configs, "search": {"metric": {}, "complete": True}})
+    store.add(Part.of(outcomes, {"worker": "here", "device": "none", "matmul_precision": "default", "versions": {}}))
+    return Results(store)

@@ -1,27 +1,13 @@
 import os
 import pty
-import sys
 
 import pytest
 
 import jaxpg
-from jaxpg.cli.main import main
 from jaxpg.engine import program
 from jaxpg.sweeps.overrides import parse_overrides
 
 SMALL = ["preset=none", "num_envs=4", "num_steps=8", "hidden=[8]", "total_timesteps=320", "eval_episodes=4"]
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys, tmp_path):
-    def run(*args):
-        monkeypatch.chdir(tmp_path)
-        monkeypatch.setattr(sys, "argv", ["jaxpg", *args])
-        with pytest.raises(SystemExit) as exit:
-            main()
-        return exit.value.code, *capsys.readouterr()
-
-    return run
 
 
 @pytest.mark.parametrize(

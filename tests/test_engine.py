@@ -9,6 +9,7 @@ from helpers import SMALL, grid_runs
 from numpy.testing import assert_allclose
 
 import jaxpg
+from jaxpg.core.tuning import untuned
 from jaxpg.engine import backend, lane, plan
 from jaxpg.engine.tally import Tally
 
@@ -106,7 +107,19 @@ def test_tiles_keep_both_cores_busy(seeds, num_envs, width):
     runs = grid_runs("ppo", "CartPole-v1", seeds=[seeds], num_envs=[num_envs], preset=[None])
     if jax.default_backend() == "cpu":
         assert plan.Plan(runs).shapes[runs[0].config.program_key].width == width
-    assert [run for tile in plan.Plan.cut(runs, {runs[0].config.id: width}, lambda run: 0) for run in tile.runs] == runs
+    assert [
+        run for tile in plan.Plan(runs).cut(runs, {runs[0].config.id: width}, lambda run: 0) for run in tile.runs
+    ] == runs
+
+
+def test_on_an_accelerator_the_survivors_of_a_wide_tile_get_a_narrow_one(monkeypatch):
+    monkeypatch.setattr(backend, "cores", lambda: 1)
+    runs = grid_runs("ppo", "CartPole-v1", seeds=[512])
+    with untuned():
+        planned = plan.Plan(runs)
+        planned.lanes = planned.lanes[:1]
+        cuts = [planned.cut(runs[:n], {runs[0].config.id: 512}, lambda run: 0) for n in (512, 172, 60, 8)]
+    assert [[tile.width for tile in tiles] for tiles in cuts] == [[512], [512], [128], [8]]
 
 
 def test_one_program_for_each_shape():

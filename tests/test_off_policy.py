@@ -106,3 +106,9 @@ def test_correlated_noise_carries_across_updates():
 def test_discrete_actions_are_refused_by_init_too():
     with pytest.raises(jaxpg.JaxpgError, match="Use one of: reinforce, qac, a2c, ppo, ppo-kl, trpo"):
         jaxpg.SAC().init(jaxpg.make_env("CartPole-v1"), KEY)
+
+
+def test_realized_return_looks_forwards_to_a_reward_at_the_end():
+    algo = jaxpg.DDPG(num_envs=1, num_steps=40, gamma=0.9, learning_starts=10**5, hidden=[4], **RAW)
+    metrics = run(algo, jaxpg.make_env("toys:Late", box=True), 2)[1]
+    assert_allclose(metrics["realized_return"], np.mean([3 * 0.9**k for k in range(40)]), rtol=1e-5)

@@ -5,10 +5,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SMALL, assert_same_results
+from helpers import SMALL, assert_same_results, made_up
 
 import jaxpg
-from jaxpg.results.store import Memory, Outcome, Part
 
 STORED = Path(__file__).parent / "stored"
 
@@ -67,26 +66,11 @@ def test_unusable_folders_are_named(tmp_path):
         train(tmp_path / "job.json")
 
 
-def made_up(returns):
-    """Results in which each (env, lr) has these returns for its seeds, and every curve starts at 0."""
-    configs, outcomes = {}, []
-    for id, ((env, lr), values) in enumerate(returns.items()):
-        settings = {"algo": "ppo", "env": env, "lr": lr}
-        configs[str(id)] = {"settings": settings, "options": {}, "seeds": list(range(len(values))), "test_seeds": []}
-        for seed, value in enumerate(values):
-            curve = {name: np.array([0, value]) for name in ("eval_return", "train_return", "seconds")}
-            status, policy = ("diverged", None) if np.isnan(value) else ("finished", ({}, {}))
-            outcomes.append(Outcome(f"{id}-{seed}", status, 2, curve | {"step": np.array([1, 2])}, policy))
-    store = Memory({"configs": configs, "search": {"metric": {}}})
-    store.add(Part.of(outcomes, {"worker": "here"}))
-    return jaxpg.Results(store)
-
-
 def test_best_is_judged_over_seeds_with_divergence_as_failure():
     results = made_up({("A", 1): [500, np.nan], ("A", 2): [499, 100], ("A", 3): [400, 410], ("B", 1): [900, 901]})
     assert results.scores["score"].tolist() == [405, 299.5, 250, 900.5]
-    assert results._best_run({"env": "a"}) == "2-1"
-    with pytest.raises(jaxpg.JaxpgError, match=r"policy\(env='A'\)"):
+    assert results.best_run({"env": "a"}) == "2-1"
+    with pytest.raises(jaxpg.JaxpgError, match="as in env=A"):
         results.policy()
     with pytest.raises(jaxpg.JaxpgError, match="is diverged"):
         results.policy("0-1")

@@ -113,6 +113,7 @@ def test_a_file_as_people_save_it_gives_the_same_runs(trials, content):
         (HEAD + "  num_envs: {min: 4.0, max: 64.0}", "line 4: num_envs is a whole number"),
         (HEAD + "  gamma: {min: 0.9, max: 1.5}\nmethod: random\nrun_cap: 9", "line 4: gamma must be"),
         (HEAD + "  seed: {values: [0, 1]}\nseeds: 2", "line 4: .* overlap"),
+        (HEAD + "  seed: {min: 0, max: 999}\nmethod: random\nrun_cap: 9", "line 4: .* the same seeds"),
         (HEAD + "early_terminate: {type: hyperband}", "line 4: early_terminate needs"),
         (HEAD + "early_terminate: {min_iter: 10}", "would stop nothing"),
         (HEAD + "metric: {name: entrpy}", "Did you mean 'entropy'"),
@@ -194,6 +195,8 @@ def test_samples_depend_only_on_the_parameters_and_the_sampler_seed(trials):
     assert not set(column(trials(HEAD + lr + keys, "sampler_seed=1"), "lr")) & set(column(first, "lr"))
     assert abs(np.corrcoef(column(first, "lr"), column(first, "gamma"))[0, 1]) < 0.2
     assert sorted(column(trials(HEAD + keys, "num_envs=4,8,16"), "num_envs")) == [4, 8, 16]
+    two = "  num_envs: {distribution: q_uniform, min: 64, max: 128, q: 64}\n"
+    assert sorted(column(trials(HEAD + two + keys), "num_envs")) == [64, 128]
 
 
 def test_rungs_are_wandb_s_bands():

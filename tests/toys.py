@@ -150,3 +150,15 @@ class Unbounded(Constant):
 class FiveValues(Constant):
     def step(self, key, state, action, params):
         return self.step_env(key, state, action, params)
+
+
+class Drawn(Constant):
+    def render(self, state, params):
+        return jnp.full((8, 8, 3), 40 * state.time)
+
+
+class Late(Patience):
+    """Pays 3 at the 40th step, which ends the episode."""
+
+    def transition(self, state, action, params):
+        return 3.0 * (state.time == 39), state.time == 39

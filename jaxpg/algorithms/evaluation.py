@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxpg.algorithms.base import Algorithm, State
+from jaxpg.algorithms.policy import Policy
 from jaxpg.envs import vector
 from jaxpg.envs.protocol import Env
 
@@ -19,7 +20,10 @@ def evaluate(algo: Algorithm, env: Env, state: State, key: Array, episodes: int 
 
     Each episode has an environment to itself and runs to its end. Taking the first to finish would favour short ones.
     """
-    policy = algo.policy(env, state)
+    return episode_returns(algo.policy(env, state), env, key, episodes)
+
+
+def episode_returns(policy: Policy, env: Env, key: Array, episodes: int) -> Array:
     reset_key, step_key = jax.random.split(key)
 
     def unfinished(carry: Any) -> Array:
@@ -29,7 +33,7 @@ def evaluate(algo: Algorithm, env: Env, state: State, key: Array, episodes: int 
     def advance(carry: Any) -> Any:
         time, obs, env_state, running, returns = carry
         keys = jax.random.split(jax.random.fold_in(step_key, time), episodes)
-        step = vector.step(env, keys, env_state, policy.greedy(obs))
+        step = vector.step(env, keys, env_state, policy.actions.to_env(policy.greedy(obs)))
         returns += jnp.where(running, step.reward, 0.0)
         return time + 1, step.obs, step.state, running & ~(step.terminated | step.truncated), returns
 

@@ -46,7 +46,8 @@ class Networks(NamedTuple):
 
 class Replay(NamedTuple):
     buffer: Ring
-    open_returns: Array
+    reach: Array
+    """For each environment, the discounted number of earlier steps whose returns its next reward is part of."""
     extra: Any
 
 
@@ -150,11 +151,11 @@ class OffPolicy(Bootstrapping):
         scaling, ended = state.scaling.see_obs(steps.obs).see_rewards(steps, self.gamma), self.ended(steps)
         columns = steps.obs, steps.action, steps.reward[..., None], ~ended[..., None], steps.next_obs
         buffer = state.extra.buffer.add(jnp.concatenate(columns, axis=-1).reshape(self.steps_per_update, -1))
-        # Summed over an episode, rewards discounted backwards equal rewards discounted forwards, and need no waiting.
-        returns, open_returns = episode_sums(steps.reward, ended, state.extra.open_returns, self.gamma)
-        state = state._replace(envs=envs, scaling=scaling, extra=Replay(buffer, open_returns, state.extra.extra))
+        # A reward counts towards the return of every step before it, so their sum needs no waiting for the future.
+        weights, reach = episode_sums(jnp.ones_like(steps.reward), ended, state.extra.reach, self.gamma)
+        state = state._replace(envs=envs, scaling=scaling, extra=Replay(buffer, reach, state.extra.extra))
         return state, metrics | {
-            "realized_return": scaling.reward(returns.mean()),
+            "realized_return": scaling.reward((weights * steps.reward).mean()),
             "saturated_share": (jnp.abs(steps.action) > 0.99).mean(),
         }
 

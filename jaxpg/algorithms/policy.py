@@ -1,5 +1,7 @@
 """A trained policy that stands alone: no environment and no algorithm is needed to use or store it."""
 
+import os
+from pathlib import Path
 from typing import Any, Self
 
 import jax
@@ -36,6 +38,12 @@ class Policy(struct.PyTreeNode):
         """The network's own action for encoded observations."""
         policy: Any = self.actor.apply(self.params, obs if self.obs_scale is None else normalize(obs, *self.obs_scale))
         return policy.mode()
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write `__call__` for batches of any size: as ONNX if the name ends in .onnx, or else for `jax.export`."""
+        from jaxpg.algorithms.export import export
+
+        export(self, Path(path).expanduser())
 
     def to_arrays(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """A description that JSON can hold, and the arrays by name."""

@@ -47,6 +47,7 @@ def _run(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print the runs, programs, steps and memory, or the batch script.")
     ] = False,
+    track: Annotated[str, typer.Option(metavar="NAMES", help="Also log to tensorboard, wandb, or both.")] = "",
     coordinator: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Divide each run among processes. Process 0 listens here.")
     ] = None,
@@ -71,7 +72,7 @@ def _run(
         jax.config.update("jax_platforms", "cpu")  # a login node's GPU, if it has one, is not ours to take
     configure(coordinator, processes, process_id)
     try:
-        results = launch(spec, out, quiet, dry_run, options, always_store=True)
+        results = launch(spec, out, quiet, dry_run, options, track, always_store=True)
     except Interrupted as interrupt:
         print(interrupt, file=sys.stderr, end="\n" if str(interrupt) else "")
         raise typer.Exit(128 + interrupt.signal_number) from None

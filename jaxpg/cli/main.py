@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from jaxpg.cli import answers
 from jaxpg.cli.jobs import job_command
 from jaxpg.errors import JaxpgError, exit_with
 
@@ -70,6 +71,11 @@ def status(folder: Annotated[Path, typer.Argument(help="A results folder.")]) ->
     from jaxpg.results.store import Folder
 
     print(status(Folder(folder.expanduser())))
+
+
+app.command()(answers.report)
+app.command("eval")(answers.evaluate)
+app.command()(answers.export)
 
 
 @app.command("list")

@@ -3,8 +3,10 @@
 The CPU values are measured. The accelerator values leave the work to XLA and are untuned.
 """
 
+import contextlib
+import contextvars
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
@@ -24,6 +26,8 @@ class Tuning:
     """The most runs under one vmap."""
     tile_rows: int = 1 << 20
     """Runs join a vmap until one vector step brings this many rows of work, past which its fixed cost is small."""
+    refit_tiles: bool = True
+    """Compile a narrower tile for the few runs that a search has left. It can change rounding, so the CPU does not."""
     team_rows: int | None = None
     """Idle cores help with a run when there are this many rows of gradients between two exchanges."""
     compiler_options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
@@ -37,6 +41,7 @@ _CPU = Tuning(
     skip_resets=True,
     tile_runs=8,
     tile_rows=32,
+    refit_tiles=False,
     team_rows=2048,
     compiler_options={
         "xla_cpu_prefer_vector_width": 512,
@@ -49,5 +54,18 @@ _CPU = Tuning(
 )
 
 
+_plain = contextvars.ContextVar("plain", default=False)
+
+
 def tuning() -> Tuning:
-    return _CPU if jax.default_backend() == "cpu" else Tuning()
+    return _CPU if jax.default_backend() == "cpu" and not _plain.get() else Tuning()
+
+
+@contextlib.contextmanager
+def untuned() -> Iterator[None]:
+    """Code that is traced inside is the same on every back end."""
+    token = _plain.set(True)
+    try:
+        yield
+    finally:
+        _plain.reset(token)

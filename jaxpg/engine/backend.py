@@ -88,7 +88,11 @@ def memory_bytes() -> int:
 
 
 def host_memory_bytes() -> int:
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    """The machine's, or what a container or SLURM allows of it."""
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return min(limit for limit in [*limits, int(os.environ.get("SLURM_MEM_PER_NODE", 0)) << 20] if limit)
 
 
 def hardware() -> str:

@@ -16,8 +16,7 @@ import safetensors.numpy
 from jaxpg.engine.runs import Run
 from jaxpg.engine.snapshots import Arrays, Snapshot, row, stack
 from jaxpg.errors import JaxpgError, first_line
-from jaxpg.results.files import reading
-from jaxpg.results.store import Folder, draft_beside, drafting
+from jaxpg.results.store import Folder, checkpoint_curves, draft_beside, drafting
 
 _SPARE_BYTES = 1 << 18
 
@@ -38,14 +37,10 @@ class Checkpoints:
 
     def news(self) -> dict[str, Snapshot]:
         """The snapshots that have appeared since the last call. Their states stay on disk until they are asked for."""
-        snapshots = {}
+        snapshots: dict[str, Snapshot] = {}
         for path, index in self._folder.checkpoints(self._indexes).items():
-            with reading(path / "curves.safetensors"), contextlib.suppress(FileNotFoundError):  # if another pruned it
-                curves = safetensors.numpy.load((path / "curves.safetensors").read_bytes())
-                for id, place in self._note(path, index).items():
-                    prefix = f"{place['stack']}/"
-                    own = {name.removeprefix(prefix): x for name, x in curves.items() if name.startswith(prefix)}
-                    snapshots[id] = Snapshot(place["updates"], None, row(own, place["row"]))
+            if curves := checkpoint_curves(path, index):
+                snapshots |= {id: Snapshot(x["updates"], None, curves[id]) for id, x in self._note(path, index).items()}
         return snapshots
 
     def _note(self, path: Path, index: dict[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import numpy as np
 from jaxpg.engine import provenance
 from jaxpg.engine.dispatch import catch_signals, dispatch
 from jaxpg.engine.hosts import Leading
-from jaxpg.engine.lane import Lane
+from jaxpg.engine.lane import Lane, Watcher
 from jaxpg.engine.ledger import Ledger
 from jaxpg.engine.plan import Plan
 from jaxpg.engine.progress import Display
@@ -35,7 +35,9 @@ class Job:
     Several workers run the same search. Each trains what it can claim of a stage, and waits for the rest.
     """
 
-    def __init__(self, runs: list[Run], plan: Plan, store: Store, roster: Roster, display: Display) -> None:
+    def __init__(
+        self, runs: list[Run], plan: Plan, store: Store, roster: Roster, display: Display, watch: Watcher
+    ) -> None:
         self.plan, self.store, self.manifest = plan, store, store.manifest()
         self._roster, self._display = roster, display
         self.ledger = Ledger(store, self.manifest, provenance.origin(roster.name))
@@ -43,7 +45,7 @@ class Job:
         self.signals: list[int] = []
         trainer = functools.partial(Leading, runs=runs) if jax.process_count() > 1 else Trainer
         self._lanes = [
-            Lane(functools.partial(trainer, devices=devices), self.ledger, roster, self.stop, bool(store.path))
+            Lane(functools.partial(trainer, devices=devices), self.ledger, roster, self.stop, watch)
             for devices in plan.lanes
         ]
         self._seconds, self._next_look = np.zeros(3), 0.0
@@ -125,9 +127,11 @@ def _overheads(lanes: list[Lane]) -> np.ndarray:
 
 
 @contextlib.contextmanager
-def open_job(runs: list[Run], plan: Plan, store: Store, roster: Roster, display: Display) -> Iterator[Job]:
+def open_job(
+    runs: list[Run], plan: Plan, store: Store, roster: Roster, display: Display, watch: Watcher
+) -> Iterator[Job]:
     """A job that begins with `runs`, which the store lists. However the block ends, all that was trained is saved."""
-    job = Job(runs, plan, store, roster, display)
+    job = Job(runs, plan, store, roster, display, watch)
     display.announce(runs, plan, len(job.ledger.ended), len(job.ledger.snapshots))
     with catch_signals(job.stop) as job.signals:
         try:

@@ -17,6 +17,9 @@ from jaxpg.engine.snapshots import Arrays, Snapshot, outcome, row, stack, to_hos
 from jaxpg.engine.trainer import Trainer
 from jaxpg.results.workers import Roster
 
+Watcher = Callable[[list[Run], int, Arrays], None]
+"""Hears of each evaluation: the runs, the step, and each metric by run. It must return at once."""
+
 _CHUNK_SECONDS = 0.25
 """Long enough to hide the host's share, and short enough for prompt progress and interrupts."""
 
@@ -25,9 +28,14 @@ class Lane:
     """`steps`, `seconds` and `latest_return` are for other threads to read."""
 
     def __init__(
-        self, trainer: Callable[[Run, int], Trainer], ledger: Ledger, roster: Roster, stop: threading.Event, saves: bool
+        self,
+        trainer: Callable[[Run, int], Trainer],
+        ledger: Ledger,
+        roster: Roster,
+        stop: threading.Event,
+        watch: Watcher,
     ) -> None:
-        self._trainer, self._ledger, self._roster, self._stop, self._saves = trainer, ledger, roster, stop, saves
+        self._trainer, self._ledger, self._roster, self._stop, self._watch = trainer, ledger, roster, stop, watch
         self._chunks: dict[Any, int] = {}
         self.steps = Counter(trained=0, skipped=0)
         self.seconds: dict[str, float] = {"compile": 0.0, "train": 0.0, "evaluate": 0.0}
@@ -52,7 +60,7 @@ class Lane:
         config, runs = tile.runs[0].config, tile.padded(tile.runs)
         marks, done, since = config.marks, tile.updates, time.monotonic()
         steps_per_update = len(tile.runs) * config.algo.steps_per_update
-        period = config.options.checkpoint_seconds if self._saves else None
+        period = config.options.checkpoint_seconds if self._ledger.keeps_checkpoints else None
         trainer.start(to_host(inputs_of(runs)))
         curves = self._resume(tile, trainer) if tile.updates else _blank_curves(tile, trainer)
         scheduled = any(run.config.earlier for run in runs)
@@ -79,6 +87,7 @@ class Lane:
                     metrics["eval_return"], policy = trainer.assess()
                 for name, values in metrics.items():
                     curves[name][:, index] = values
+                self._watch(tile.runs, int(curves["step"][0, index]), metrics)
             if done == tile.goal or (trainer.sound_updates < done).all():
                 self.steps["skipped"] += (tile.goal - done) * steps_per_update
                 return self._ledger.reports.put(_report(tile, done, trainer, curves, policy, since))
@@ -101,9 +110,10 @@ class Lane:
 
 def _blank_curves(tile: Tile, trainer: Trainer) -> Arrays:
     """[run, evaluation]."""
-    shape = tile.width, tile.runs[0].config.evals
+    config = tile.runs[0].config
+    shape, steps = (tile.width, config.evals), config.marks * config.algo.steps_per_update
     blank = {name: np.full(shape, np.nan, np.float32) for name in ("eval_return", *trainer.metric_names)}
-    return {"seconds": np.zeros(shape)} | blank
+    return {"step": np.broadcast_to(steps, shape), "seconds": np.zeros(shape)} | blank
 
 
 def _snapshots(tile: Tile, done: int, trainer: Trainer, curves: Arrays) -> dict[Any, Snapshot]:

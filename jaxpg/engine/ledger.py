@@ -13,7 +13,8 @@ from jaxpg.engine.runs import Run
 from jaxpg.engine.snapshots import Snapshot, outcome
 from jaxpg.errors import JaxpgError
 from jaxpg.results.manifest import Manifest
-from jaxpg.results.store import Folder, Outcome, Part, Store
+from jaxpg.results.parts import Outcome, Part
+from jaxpg.results.store import Folder, Store
 
 _PART_SECONDS = 5.0
 """Runs that end are gathered for up to this long, so that a sweep of short runs does not write a file for each."""
@@ -43,6 +44,7 @@ class Ledger:
         periods = {entry["options"]["checkpoint_seconds"] for entry in manifest["configs"].values()}
         self._part_seconds = min(_PART_SECONDS, *periods - {None}, math.inf)
         self._checkpoints = Checkpoints(store) if isinstance(store, Folder) else None
+        self.keeps_checkpoints = self._checkpoints is not None
         self.reports: queue.SimpleQueue[Report] = queue.SimpleQueue()
         self.ended: dict[str, _Ended] = {}
         self.snapshots: dict[str, Snapshot] = {}
@@ -106,7 +108,9 @@ class Ledger:
         with self._store.locked():
             self.refresh()
             for run in (run for run in runs if run.id not in self.ended):
-                blank = dict.fromkeys(["seconds", "eval_return", "train_return", self._metric], run.config.marks)
+                blank = dict.fromkeys(
+                    ["step", "seconds", "eval_return", "train_return", self._metric], run.config.marks
+                )
                 updates, _, curve = self.snapshots.get(run.id, Snapshot(0, None, blank))
                 self._record(Report([outcome(run, "stopped", updates, curve)], {}, 0))
             self._write_part()

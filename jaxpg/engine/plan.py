@@ -72,8 +72,6 @@ class Plan:
         self.placement, self._workers = place(runs, workers), workers
         self.lanes = self.placement.lanes
         self.shapes: dict[Any, Shape] = {}
-        self.code: dict[Any, str | None] = {}
-        """For each shape, the fingerprint of a user's own code, once it is known."""
         self.add(runs)
         if backend.on_cpu():  # where lanes share one memory
             largest = max(shape.width * shape.run_bytes for shape in self.shapes.values())
@@ -86,9 +84,8 @@ class Plan:
                 self.placement.check(config.algo)
                 self.shapes[config.program_key] = _shape(config, len(alike), len(self.lanes), self._workers)
 
-    @staticmethod
     def cut(
-        runs: list[Run], widths: Mapping[str, int], progress: Callable[[Run], int], until: int | None = None
+        self, runs: list[Run], widths: Mapping[str, int], progress: Callable[[Run], int], until: int | None = None
     ) -> list[Tile]:
         """Tiles that take the runs from their `progress` to the evaluation `until`. `widths` is by configuration."""
         level: dict[Any, list[Run]] = {}
@@ -97,6 +94,8 @@ class Plan:
             level.setdefault((run.config.group_key, widths[run.config.id], updates), []).append(run)
         tiles = []
         for (_, width, updates), alike in level.items():
+            while tuning().refit_tiles and 4 * len(alike) <= width * len(self.lanes) * self._workers and width > 1:
+                width = math.ceil(width / 4)
             goal = alike[0].config.updates_until(until)
             tiles += [Tile(alike[i : i + width], width, updates, goal) for i in range(0, len(alike), width)]
         return tiles
@@ -127,4 +126,5 @@ def _bytes_needed(config: Config) -> tuple[int, int]:
     rollout = algo.steps_per_update * (3 * env.observations.size + 3 * env.actions.size + 16)
     activations = 3 * sum(algo.hidden) * min(algo.gradient_rows, tuning().block_rows or algo.gradient_rows)
     evaluation = config.options.eval_episodes * (2 * env.observations.size + 2 * max(algo.hidden, default=0))
-    return state_bytes, state_bytes + 4 * max(rollout + activations, evaluation)
+    copies = 3 if backend.on_cpu() else 1  # a checkpoint makes two on the host
+    return state_bytes, copies * state_bytes + 4 * max(rollout + activations, evaluation)

@@ -2,6 +2,7 @@
 
 import functools
 import threading
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -129,7 +130,8 @@ class _Slot:
         self.program: Program | None = None
 
 
-_slots = functools.lru_cache(maxsize=32)(lambda key: _Slot())
+_slots: defaultdict[Any, Any] = defaultdict(lambda: functools.lru_cache(maxsize=64)(lambda key: _Slot()))
+"""The latest programs of each device or team."""
 _slots_lock = threading.Lock()
 
 
@@ -137,7 +139,7 @@ def program_for(runs: list[Run], devices: np.ndarray) -> Program:
     """The program for this tile. It is compiled once, however many threads ask."""
     config = runs[0].config
     with _slots_lock:
-        slot = _slots((config.program_key, len(runs), devices.shape, tuple(devices.flat), matmul_precision()))
+        slot = _slots[devices.shape, tuple(devices.flat)]((config.program_key, len(runs), matmul_precision()))
     with slot.lock:
         if slot.program is None:
             slot.program = Program(inputs_of(runs), config.options.eval_episodes, devices)

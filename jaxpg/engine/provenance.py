@@ -1,12 +1,14 @@
 """What a results folder records about a job: its configurations, and the code and machine that trained them."""
 
 import platform
+import weakref
 from importlib import metadata
 from typing import Any
 
 import jax
 
 from jaxpg.algorithms.registry import ALGORITHMS
+from jaxpg.core.tuning import untuned
 from jaxpg.engine import backend
 from jaxpg.engine.plan import Plan
 from jaxpg.engine.program import matmul_precision
@@ -15,6 +17,7 @@ from jaxpg.envs.registry import one_step
 from jaxpg.results.manifest import Manifest
 
 _PACKAGES = ("jaxpg", "jax", "jaxlib", "flax", "optax", "gymnax")
+_fingerprints: weakref.WeakKeyDictionary[Config, str] = weakref.WeakKeyDictionary()
 
 
 def versions() -> dict[str, str]:
@@ -31,23 +34,22 @@ def manifest(plan: Plan | None, runs: list[Run], search: dict[str, Any]) -> Mani
 
 
 def entries(plan: Plan | None, runs: list[Run]) -> dict[str, dict[str, Any]]:
-    """The manifest's entry for each configuration, in the order asked for. With no plan, a worker adds the rest."""
+    """The manifest's entry for each configuration, in the order asked for. With no plan, a worker adds tile_width."""
     if plan:
         plan.add(runs)
     configs: dict[str, dict[str, Any]] = {}
+    shapes: dict[Any, dict[str, Any]] = {}
     for config, seed in runs:
         if config.id not in configs:
-            if plan and config.program_key not in plan.code:
-                plan.code[config.program_key] = fingerprint(config)
+            if config.program_key not in shapes:
+                shapes[config.program_key] = _of_shape(config, plan)
             configs[config.id] = {
                 "settings": config.settings,
                 "options": {"preset": config.options.preset, "checkpoint_seconds": config.options.checkpoint_seconds},
                 "steps": config.algo.num_updates * config.algo.steps_per_update,
                 "seeds": [],
                 "test_seeds": [],
-                "tile_width": plan and plan.shapes[config.program_key].width,
-                "code": plan and plan.code[config.program_key],
-            }
+            } | shapes[config.program_key]
             if config.parent:
                 step = int(config.marks[config.earlier[-1][0] - 1]) * config.algo.steps_per_update
                 configs[config.id]["fork"] = {"parent_id": config.parent, "step": step}
@@ -55,12 +57,24 @@ def entries(plan: Plan | None, runs: list[Run]) -> dict[str, dict[str, Any]]:
     return configs
 
 
+def _of_shape(config: Config, plan: Plan | None) -> dict[str, Any]:
+    space, width = config.env.actions, plan and plan.shapes[config.program_key].width
+    return {"actions": {type(space).__name__.lower(): space.size}, "tile_width": width, "code": fingerprint(config)}
+
+
 def fingerprint(config: Config) -> str | None:
     """A digest of what a user's own environment or algorithm computes, or None if both are built in.
 
     Their names stay the same when their code is edited. Without this, the old results would pass for the new code's.
     """
-    if config.algo_name not in ALGORITHMS:
-        update = jax.jit(lambda algo, env: algo.update(env, algo.init(env, jax.random.key(0))))
-        return digest(update.lower(config.algo, config.env).as_text())
-    return digest(jax.jit(one_step).lower(config.env, 0).as_text()) if ":" in config.env.name else None
+    if config.algo_name in ALGORITHMS and ":" not in config.env.name:
+        return None
+    if config not in _fingerprints:
+        with untuned(), jax.default_matmul_precision(None):  # a login node and a GPU must agree on it
+            if config.algo_name in ALGORITHMS:
+                traced = jax.jit(one_step).trace(config.env, 0)
+            else:
+                update = jax.jit(lambda algo, env: algo.update(env, algo.init(env, jax.random.key(0))))
+                traced = update.trace(config.algo, config.env)
+        _fingerprints[config] = digest(traced.lower(lowering_platforms=("cpu",)).as_text())
+    return _fingerprints[config]

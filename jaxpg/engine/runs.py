@@ -108,7 +108,7 @@ def _plain(value: Any) -> Any:
         return value.tolist()
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return dataclasses.asdict(value)
-    return getattr(value, "__qualname__", type(value).__qualname__)
+    return {"object": getattr(value, "__qualname__", type(value).__qualname__)}
 
 
 class Run(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxpg.engine.runs import Run
 from jaxpg.errors import JaxpgError
-from jaxpg.results.store import Outcome, StoredPolicy
+from jaxpg.results.parts import Outcome, StoredPolicy
 
 T = TypeVar("T")
 Arrays = dict[str, np.ndarray]
@@ -19,7 +19,7 @@ class Snapshot(NamedTuple):
     state: Arrays | None
     """Each array that the device carries, by its path. None if it is still on disk."""
     curve: Arrays
-    """An entry for each evaluation. For those to come, `seconds` is the time so far, and the rest are NaN."""
+    """An entry for each evaluation. For those to come, `seconds` is the time so far, and metrics are NaN."""
 
 
 def to_host(tree: Any) -> Arrays:
@@ -52,10 +52,9 @@ def stack(rows: list[Arrays]) -> Arrays:
 
 def outcome(run: Run, status: str, updates: int, curve: Arrays, policy: StoredPolicy | None = None) -> Outcome:
     """The record of a run that ends after `updates`."""
-    marks, steps = run.config.marks, run.config.algo.steps_per_update
-    kept = marks <= updates
-    columns = {"step": marks[kept] * steps} | {name: x[kept] for name, x in curve.items()}
-    return Outcome(run.id, status, updates * steps, columns, policy)
+    kept = run.config.marks <= updates
+    columns = {name: x[kept] for name, x in curve.items()}
+    return Outcome(run.id, status, updates * run.config.algo.steps_per_update, columns, policy)
 
 
 def _name(path: Any) -> str:

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import inspect
 import math
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -182,6 +183,11 @@ class GymnaxEnv(Env):
             params = _typed_as_declared(_build(source)[1])
         changes = {key: value for key, value in changes.items() if key in _fields(params)}
         return GymnaxEnv(self.name, source, dataclasses.replace(params, **changes) if changes else params)
+
+    def draw(self, states: list[Any], returns: list[float], gif: Path) -> None:
+        from jaxpg.envs.gymnax_drawing import draw
+
+        draw(self.name, self.gymnax, self.params, states, returns, gif)
 
     def __repr__(self) -> str:
         return f"GymnaxEnv({self.name!r}, {self.params})"

@@ -1,11 +1,13 @@
 """What an algorithm needs from an environment."""
 
 import abc
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from jax import Array
 
 from jaxpg.envs.spaces import Box, Discrete, Observations
+from jaxpg.errors import JaxpgError
 
 
 class Step(NamedTuple):
@@ -51,3 +53,7 @@ class Env(abc.ABC):
     @abc.abstractmethod
     def replace(self, **settings: Any) -> "Env":
         """This environment with other values for some of its `settings`."""
+
+    def draw(self, states: list[Any], returns: list[float], gif: Path) -> None:
+        """Animate an episode from its states, and the return so far at each."""
+        raise JaxpgError(f"{self.name} cannot be drawn.")

@@ -39,7 +39,7 @@ class Box(struct.PyTreeNode):
         """Stretch a batch of flat actions onto the bounds and clip it. An unbounded dimension is not stretched."""
         centre = jnp.where(self.bounded, (self.high + self.low) / 2, jnp.clip(0.0, self.low, self.high))
         radius = jnp.where(self.bounded, (self.high - self.low) / 2, 1.0)
-        return jnp.clip(centre + radius * action.reshape(len(action), *self.low.shape), self.low, self.high)
+        return jnp.clip(centre + radius * action.reshape(action.shape[0], *self.low.shape), self.low, self.high)
 
     def clip(self, action: Array) -> Array:
         """A batch of flat actions, less what `to_env` would clip off the bounded dimensions."""
@@ -65,4 +65,6 @@ class Observations:
             got = ", ".join(str(part.shape) for part in parts)
             raise JaxpgError(f"Expected a batch of n observations with shape {expected}; got {got}.")
         parts = [jax.nn.one_hot(part, n) if n else part for part, n in zip(parts, self.categories, strict=True)]
-        return jnp.concatenate([part.reshape(len(part), math.prod(part.shape[1:])) for part in parts], 1, jnp.float32)
+        return jnp.concatenate(
+            [part.reshape(part.shape[0], math.prod(part.shape[1:])) for part in parts], 1, jnp.float32
+        )

@@ -49,8 +49,8 @@ def reset(env: Env, keys: Array) -> tuple[Array, Any]:
 
 
 def step(env: Env, keys: Array, state: Any, action: Array) -> Step:
-    """One step of a batch from a network's actions, with encoded observations and no reset."""
-    result = jax.vmap(env.step)(keys, state, env.actions.to_env(action))
+    """One step of a batch, with encoded observations and no reset."""
+    result = jax.vmap(env.step)(keys, state, action)
     return result._replace(
         obs=env.observations.encode(result.obs),
         reset_obs=None if result.reset_obs is None else env.observations.encode(result.reset_obs),
@@ -122,7 +122,7 @@ def _scan(env: Env, act: Callable[..., Any], now: Any, reset_keys: Array, inputs
     def advance(carry: Any, inputs: Any) -> tuple[Any, Rollout]:
         (spares, (obs, state)), (noise, keys, interrupt) = carry, inputs
         action, extras = act(obs, noise)
-        result = step(env, keys, state, action)
+        result = step(env, keys, state, env.actions.to_env(action))
         truncated, done = result.truncated, result.terminated | result.truncated
         if interrupt is not None:
             interrupt &= ~done

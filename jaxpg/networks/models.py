@@ -35,6 +35,8 @@ class Dense(nn.Module):
 def _product(kernel: Array, x: Array, transposed: bool) -> Array:
     """`kernel @ x`, in the form that is quickest for its shape. `x` may lie `transposed` in memory."""
     (features, rows), few = x.shape, tuning().vector_rows
+    if not isinstance(rows, int):  # an exported policy takes any number
+        return kernel @ x
     if rows <= few and features <= few:
         return functools.reduce(jnp.add, (kernel[:, i, None] * x[i] for i in range(features)))
     if rows <= few < len(kernel):

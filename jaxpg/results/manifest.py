@@ -25,6 +25,16 @@ class Metric(NamedTuple):
         return 1 if self.goal == "maximize" else -1
 
 
+def winner_file(place: int) -> str:
+    """The name of the spec for a row of `Results.winners`."""
+    return f"winner-{place + 1}.yaml" if place else "winner.yaml"
+
+
+def typable(settings: dict[str, Any]) -> dict[str, Any]:
+    """A configuration's settings, less those of its environment that no command can have given."""
+    return {name: x for name, x in settings.items() if not (name.startswith("env.") and isinstance(x, dict | None))}
+
+
 def extended(old: Manifest, new: Manifest, folder: Path) -> Manifest:
     """The `new` job, if it includes every run of the `old` one. Known configurations keep their tile width."""
     _check_search(old["search"], new["search"], folder)
@@ -39,11 +49,10 @@ def extended(old: Manifest, new: Manifest, folder: Path) -> Manifest:
             raise _refusal(folder, f"seed {dropped[0]}, which this command leaves out")
         if reused := sorted(set(stored["test_seeds"]) & set(configs[id]["seeds"])):
             raise _refusal(folder, f"seed {reused[0]} as a test seed, which this command would search with")
-        if len({stored["code"], configs[id]["code"]} - {None}) > 1 and old["versions"] == new["versions"]:
+        if stored["code"] != configs[id]["code"] and old["versions"] == new["versions"]:
             settings = stored["settings"]
             raise _refusal(folder, f"runs of {settings['algo']} on {settings['env']} from before their code changed")
-        kept = ("tile_width", "test_seeds") if configs[id]["code"] else ("tile_width", "test_seeds", "code")
-        configs[id] = configs[id] | {name: stored[name] for name in kept if stored[name]}
+        configs[id] = configs[id] | {name: stored[name] for name in ("tile_width", "test_seeds") if stored[name]}
     manifest = new | {"configs": configs}
     return manifest | {"search": old["search"]} if adds_nothing(old, manifest) else manifest
 

@@ -35,17 +35,21 @@ def status(folder: Folder) -> str:
     absent = [] if search["complete"] else _absent_tasks(folder, workers)
     idle = "Not running. Run its command again to go on."
     state = f"Running on {count(running, 'worker')}." if running else "Complete." if search["complete"] else idle
-    troubles = [_trouble(folder, worker) for worker in workers if worker.state not in ("running", "done")]
     sections = [
         [
             f"{folder.path}: {search['method']} search, {size}. {state}",
             f"{count(len(runs), 'run')}: {tally}",
             f"{runs['steps_done'].sum():,} steps saved{left}",
         ],
-        _latest(troubles) + _latest(absent),
+        failures(folder) + _latest(absent),
         [*leaders(results), *tests(results)] if statuses.get("finished") else [],
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
+
+
+def failures(folder: Folder) -> list[str]:
+    """A line for each of the last workers that did not get to the end."""
+    return _latest([_trouble(folder, worker) for worker in records(folder) if worker.state not in ("running", "done")])
 
 
 def _latest(lines: list[str]) -> list[str]:

@@ -2,7 +2,6 @@
 
 import abc
 import contextlib
-import dataclasses
 import fcntl
 import json
 import shutil
@@ -10,7 +9,7 @@ import threading
 import uuid
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,44 +19,7 @@ import safetensors.numpy
 from jaxpg.errors import JaxpgError
 from jaxpg.results.files import reading, write_through, writing
 from jaxpg.results.manifest import FORMAT, Manifest
-
-StoredPolicy = tuple[dict[str, Any], dict[str, np.ndarray]]
-"""A description and named arrays."""
-
-
-class Outcome(NamedTuple):
-    run_id: str
-    status: str
-    steps_done: int
-    curve: dict[str, np.ndarray]
-    policy: StoredPolicy | None
-
-    @property
-    def eval_return(self) -> float:
-        returns = self.curve["eval_return"]
-        return returns[-1] if len(returns) and self.status != "diverged" else np.nan
-
-
-@dataclasses.dataclass
-class Part:
-    runs: pd.DataFrame
-    curves: pd.DataFrame
-    policies: dict[str, StoredPolicy]
-    origin: dict[str, Any]
-
-    @classmethod
-    def of(cls, outcomes: list[Outcome], origin: dict[str, Any]) -> Self:
-        runs = pd.DataFrame(
-            [(o.run_id, o.status, o.steps_done, o.eval_return) for o in outcomes],
-            columns=["run_id", "status", "steps_done", "eval_return"],
-        ).astype({"eval_return": float})
-        lengths = [len(o.curve["step"]) for o in outcomes]
-        curves = {"run_id": np.repeat(runs["run_id"].to_numpy(), lengths)}
-        for name in dict.fromkeys(name for o in outcomes for name in o.curve):
-            pieces = [o.curve.get(name, np.full(n, np.nan)) for o, n in zip(outcomes, lengths, strict=True)]
-            curves[name] = np.concatenate(pieces, dtype=np.int64 if name == "step" else np.float64)
-        policies = {o.run_id: o.policy for o in outcomes if o.policy}
-        return cls(runs.assign(worker=origin["worker"]), pd.DataFrame(curves).astype({"run_id": str}), policies, origin)
+from jaxpg.results.parts import Part, StoredPolicy
 
 
 class Store(abc.ABC):
@@ -218,6 +180,16 @@ class Folder(Store):
                 shutil.rmtree(draft, ignore_errors=True)
             with contextlib.suppress(OSError):
                 (self.root / name).rmdir()
+
+
+def checkpoint_curves(path: Path, index: dict[str, Any]) -> dict[str, dict[str, np.ndarray]]:
+    """By run. There are none if a worker has just deleted the checkpoint."""
+    stacks: dict[str, dict[str, np.ndarray]] = {}
+    with reading(path / "curves.safetensors"), contextlib.suppress(FileNotFoundError):
+        for key, values in safetensors.numpy.load((path / "curves.safetensors").read_bytes()).items():
+            stack, _, name = key.partition("/")
+            stacks.setdefault(stack, {})[name] = values
+    return {id: {name: x[at["row"]] for name, x in stacks[at["stack"]].items()} for id, at in index.items() if stacks}
 
 
 _DRAFT = ".draft-"

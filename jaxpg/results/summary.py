@@ -18,6 +18,11 @@ def number(value: float) -> str:
     return "-" if math.isnan(value) else f"{value:,.1f}" if 100 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
+def interval(estimate: tuple[float, float, float]) -> str:
+    _, low, high = estimate
+    return "" if math.isnan(low) else f"{number(low)} to {number(high)}"
+
+
 def count(n: int, noun: str) -> str:
     return f"{n:,} {noun}{'' if n == 1 else 's'}"
 
@@ -32,6 +37,7 @@ def summary(results: "Results") -> str:
         lines.append(
             f"{count(diverged, 'run')} diverged to NaN or infinity, and count{'s' if diverged == 1 else ''} as failed."
         )
+    lines += troubles(results)
     if timing := results.timing:
         lines.append(
             f"Trained {timing.steps:,} steps in {timing.train_seconds:.1f} s ({timing.steps_per_second:,.0f} steps/s). "
@@ -42,7 +48,7 @@ def summary(results: "Results") -> str:
 
 def labels(results: "Results", ids: pd.Index) -> pd.DataFrame:
     """The algorithm, the environment and the settings that tell these configurations apart, as text."""
-    return results.settings.loc[ids, ["algo", "env", *results.varied]].astype(object).map(_cell)
+    return results.settings.loc[ids, ["algo", "env", *results.varied]].astype(object).map(cell)
 
 
 def layout(table: pd.DataFrame) -> str:
@@ -80,7 +86,18 @@ def tests(results: "Results") -> list[str]:
     return lines
 
 
-def _cell(value: object) -> str:
+def troubles(results: "Results") -> list[str]:
+    """A sentence for each kind of trouble, with the evidence from the best configuration that has it."""
+    found, lines = results.diagnoses, []
+    ranked = found.iloc[results.scores.index.get_indexer(found["config_id"]).argsort(kind="stable")]
+    for _, alike in ranked.groupby("trouble", sort=False):
+        first, winning = alike.iloc[0], alike["config_id"].isin(results.winners.index).any()
+        where = f" in {len(alike):,} of {len(results.scores):,} configurations{', a winner among them' * bool(winning)}"
+        lines.append(f"{first['trouble']}{where * (len(results.scores) > 1)}: {first['evidence']}. {first['advice']}.")
+    return lines
+
+
+def cell(value: object) -> str:
     if isinstance(value, float):
         return "-" if math.isnan(value) else f"{value:.12g}"
     return show(value)

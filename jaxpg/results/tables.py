@@ -10,9 +10,12 @@ import pandas as pd
 
 from jaxpg.errors import JaxpgError
 from jaxpg.names import match
+from jaxpg.results.diagnoses import diagnose
+from jaxpg.results.files import write_csv
 from jaxpg.results.manifest import Metric
-from jaxpg.results.scores import scores
-from jaxpg.results.store import Folder, Store
+from jaxpg.results.parts import curve_table
+from jaxpg.results.scores import run_scores, scores
+from jaxpg.results.store import Folder, Store, checkpoint_curves
 from jaxpg.settings import show
 
 if TYPE_CHECKING:
@@ -42,13 +45,13 @@ class Results:
     def __init__(self, store: Store, timing: Timing | None = None) -> None:
         self._store, self._manifest = store, store.manifest()
         self.path, self.timing = store.path, timing
-        self.search = self._manifest["search"]
+        self.search, self.configs = self._manifest["search"], self._manifest["configs"]
         self.metric = Metric(**self.search["metric"])
 
     @functools.cached_property
     def settings(self) -> pd.DataFrame:
         """One row for each configuration, by `config_id`."""
-        configs = self._manifest["configs"]
+        configs = self.configs
         rows = [config["settings"] | config["options"] for config in configs.values()]
         table = pd.DataFrame(rows, pd.Index(list(configs), name="config_id"))
         return table.apply(lambda column: column.map(_hashable) if column.dtype == object else column)
@@ -65,7 +68,7 @@ class Results:
         planned = [
             (f"{id}-{seed}", id, seed, phase)
             for phase, seeds in {"search": "seeds", "test": "test_seeds"}.items()
-            for id, config in self._manifest["configs"].items()
+            for id, config in self.configs.items()
             for seed in config[seeds]
         ]
         runs = pd.DataFrame(planned, columns=["run_id", "config_id", "seed", "phase"])
@@ -81,19 +84,27 @@ class Results:
     def steps_left(self) -> int:
         """The steps that unfinished runs lack."""
         unfinished = self.runs[self.runs["status"] == "unfinished"]
-        whole = sum(self._manifest["configs"][id]["steps"] for id in unfinished["config_id"])
+        whole = sum(self.configs[id]["steps"] for id in unfinished["config_id"])
         return whole - int(unfinished["steps_done"].sum())
 
     @property
     def lineage(self) -> pd.DataFrame:
         """One row for each configuration that `pbt` forked: its parent, the step of the fork, and its new settings."""
-        forks = [{"config_id": id} | c["fork"] for id, c in self._manifest["configs"].items() if "fork" in c]
+        forks = [{"config_id": id} | c["fork"] for id, c in self.configs.items() if "fork" in c]
         table = pd.DataFrame(forks, columns=["config_id", "parent_id", "step"])
         return table.join(self.settings[self.varied], on="config_id")
 
     @functools.cached_property
     def _curves(self) -> pd.DataFrame:
-        curves = _joined(self._store.tables("curves"), _CURVE)
+        unfinished = set(self.runs.loc[self.runs["status"] == "unfinished", "run_id"])
+        saved: dict[str, dict[str, np.ndarray]] = {}
+        for path, index in self._store.checkpoints().items() if unfinished else ():
+            for id, curve in checkpoint_curves(path, {id: index[id] for id in unfinished & index.keys()}).items():
+                done = {name: x[curve["step"] <= index[id]["steps"]] for name, x in curve.items()}
+                saved[id] = max(saved.get(id, done), done, key=lambda curve: len(curve["step"]))
+        parts = self._store.tables("curves")  # read last, so that a run which ends meanwhile is in one or both
+        curves = _joined([*parts, curve_table(saved)] if saved else parts, _CURVE)
+        curves = curves.drop_duplicates(["run_id", "step"]) if saved else curves
         place = pd.Index(self.runs["run_id"]).get_indexer(curves["run_id"])
         first, order = list(_CURVE), np.lexsort((curves["step"], place))
         known = order[place[order] >= 0]  # a running search may have added runs since the manifest was read
@@ -121,9 +132,40 @@ class Results:
         `score` is the mean over the search's seeds of the metric's last value, and `test_score` that over test seeds. A
         diverged run scores the worst value seen on its task. Of equal scores, the one with the better curve is first.
         """
+        return scores(self.run_scores, self.metric)
+
+    @functools.cached_property
+    def run_scores(self) -> pd.DataFrame:
+        """By `run_id`: its `score` if it has ended, its `latest` value, and the `worst` value seen on its `task`."""
         environment = [name for name in self.settings if name.partition(".")[0] == "env"]
         tasks = self.settings.groupby(environment, dropna=False, sort=False).ngroup().rename("task")
-        return scores(self.runs, self.curves, tasks, self.metric)
+        return run_scores(self.runs, self.curves, tasks, self.metric)
+
+    @functools.cached_property
+    def diagnoses(self) -> pd.DataFrame:
+        """One row for each trouble that at least half of a configuration's seeds show: `evidence` and `advice`."""
+        return diagnose(self.runs, self.curves, self.configs)
+
+    def to_csv(self, folder: str | os.PathLike[str]) -> None:
+        """Write `runs`, `curves`, `scores` and `diagnoses` into a folder."""
+        tables = {"runs": self.runs, "curves": self.curves, "scores": self.settings.join(self.scores).reset_index()}
+        for name, table in (tables | {"diagnoses": self.diagnoses}).items():
+            write_csv(table, Path(folder).expanduser() / f"{name}.csv")
+
+    def evaluate(
+        self,
+        run_id: str | None = None,
+        *,
+        episodes: int = 128,
+        seed: int = 0,
+        gif: str | os.PathLike[str] | None = None,
+        **settings: Any,
+    ) -> np.ndarray:
+        """The returns of a saved policy on fresh episodes. `env.NAME` changes the environment, and the other
+        `settings` choose a run as in `policy`. `gif` is a file to draw one episode into."""
+        from jaxpg.results.playback import play
+
+        return play(self, run_id, settings, episodes, seed, gif)[1]
 
     @property
     def winners(self) -> pd.DataFrame:
@@ -134,7 +176,7 @@ class Results:
         """The policy of one run, or of the best run of the best configuration with the settings in `where`."""
         from jaxpg.algorithms.policy import Policy
 
-        run_id = self._best_run(where) if run_id is None else run_id
+        run_id = self.best_run(where) if run_id is None else run_id
         status = self.runs.loc[self.runs["run_id"] == run_id, "status"]
         if status.empty:
             raise JaxpgError(f"There is no run {run_id!r}; results.runs lists them.")
@@ -142,7 +184,8 @@ class Results:
             raise JaxpgError(f"Run {run_id} is {status.item()}, so it has no policy.")
         return Policy.from_arrays(*self._store.policy(run_id))
 
-    def _best_run(self, where: dict[str, Any]) -> str:
+    def best_run(self, where: dict[str, Any]) -> str:
+        """The id of the best run of the best configuration with these settings."""
         runs = self.runs
         for given, value in where.items():
             name = match("setting", given, list(runs))
@@ -152,8 +195,9 @@ class Results:
         if scores["task"].nunique() > 1:
             name = next(n for n in runs if n.partition(".")[0] == "env" and runs[n].nunique(dropna=False) > 1)
             first = runs[name].tolist()[0]
-            choice = f"env={first!r}" if name == "env" else f"**{{{name!r}: {first!r}}}"
-            raise JaxpgError(f"Returns are not comparable across values of {name}. Choose one, as in policy({choice}).")
+            raise JaxpgError(
+                f"Returns are not comparable across values of {name}. Choose one, as in {name}={show(first)}."
+            )
         runs = runs[runs["status"] == "finished"]
         if runs.empty:
             wanted = "".join(f" with {name}={show(value)}" for name, value in where.items())

@@ -1,7 +1,7 @@
 """`train` and `sweep`. Both make a spec, and `launch` takes it from there."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from jaxpg.results.tables import Results
@@ -22,6 +22,7 @@ def train(
     quiet: bool = False,
     dry_run: bool = False,
     slurm: Slurm | None = None,
+    track: str | Sequence[str] = (),
     **settings: Any,
 ) -> Results:
     """Train every combination of `algo`, `env` and the values in `grid`, on `seeds` seeds each.
@@ -31,9 +32,9 @@ def train(
 
     With `out`, results and checkpoints go to that folder, and calling again trains only what is missing. A `dry_run`
     prints what the job needs, trains nothing, and returns the runs that are planned. With `slurm`, the job is
-    submitted, and the call returns the folder as it is now.
+    submitted, and the call returns the folder as it is now. `track` names trackers: tensorboard, wandb.
     """
-    return launch(grid_spec(algo, env, _axes(settings, grid)), out, quiet, dry_run, slurm)
+    return launch(grid_spec(algo, env, _axes(settings, grid)), out, quiet, dry_run, slurm, track)
 
 
 def sweep(
@@ -44,13 +45,14 @@ def sweep(
     quiet: bool = False,
     dry_run: bool = False,
     slurm: Slurm | None = None,
+    track: str | Sequence[str] = (),
     **overrides: Any,
 ) -> Results:
     """Run the search that `spec` describes: a Weights & Biases sweep file in YAML or JSON, or a dict like one.
 
     `overrides` replace the spec's values, and `grid` replaces them with lists. The rest is as for `train`.
     """
-    return launch(read_spec(spec, _axes(overrides, grid)), out, quiet, dry_run, slurm)
+    return launch(read_spec(spec, _axes(overrides, grid)), out, quiet, dry_run, slurm, track)
 
 
 def _axes(settings: Mapping[str, Any], grid: Grid | None) -> list[tuple[str, Any]]:

@@ -1,6 +1,6 @@
 """`method: bayes`: batches of trials from Optuna's tree-structured Parzen estimator, one search for each task."""
 
-import importlib.util
+import importlib
 import itertools
 from collections.abc import Iterator
 from typing import Any
@@ -9,21 +9,23 @@ import numpy as np
 
 from jaxpg.engine.job import Job
 from jaxpg.engine.runs import Config
-from jaxpg.errors import JaxpgError
+from jaxpg.errors import needing
 from jaxpg.sweeps.halving import Contest
 from jaxpg.sweeps.search import Search, batch_size
 from jaxpg.sweeps.trials import Draw, Region, Trial, distinct, runs_of, tasks
 
 _SPARE_ASKS = 3
 """Optuna is asked for this many times a batch. If it keeps repeating itself, random draws fill the batch."""
+_BEST, _OTHERS, _ASKS = 25, 300, 200
+"""Each ask takes time in proportion to its study, which therefore holds only so many earlier and new trials."""
 
 
 class Bayes(Search):
     """The folder keeps each batch's draws, so that a search goes on under another Optuna, or with a higher run_cap."""
 
     def first_trials(self) -> list[Trial]:
-        if importlib.util.find_spec("optuna") is None:
-            raise JaxpgError('method bayes needs Optuna. Install it with: pip install "optuna>=5"')
+        with needing("optuna", "method bayes", "optuna>=5"):
+            importlib.import_module("optuna")
         self._tasks = tasks(self.space, self.size)
         seed = self.spec.sampler_seed
         return [trial for region, share in self._tasks.values() for trial in region.sample(batch_size(share), seed)]
@@ -75,9 +77,12 @@ class Bayes(Search):
         region, share = self._tasks[task]
         own = [trial for trial in itertools.chain(*self.batches) if trial.config.task == task]
         size = max(0, min(batch_size(share), share - len(own)))
-        seed = int(np.random.SeedSequence([self.spec.sampler_seed, number]).generate_state(1)[0])
-        history = [(trial.draw, ranks[trial.config]) for trial in own]
-        suggested = itertools.islice(_suggestions(region, history, seed), _SPARE_ASKS * size)
+        seed = int(np.random.SeedSequence([self.spec.sampler_seed, number]).generate_state(1)[0] >> 1)
+        leaders = set(sorted((trial.config for trial in own), key=ranks.__getitem__)[:_BEST])
+        kept = (trial for i, trial in enumerate(own) if trial.config in leaders or i % -(-len(own) // _OTHERS) == 0)
+        history = [(trial.draw, ranks[trial.config]) for trial in kept]
+        studies = (itertools.islice(_suggestions(region, history, seed + i), _ASKS) for i in itertools.count())
+        suggested = itertools.islice(itertools.chain.from_iterable(studies), _SPARE_ASKS * size)
         draws = itertools.chain(suggested, region.draws(seed))
         return distinct(map(region.possible, draws), size, {trial.config for trial in own})
 

@@ -18,8 +18,8 @@ class Contest:
     def __init__(self, job: Job, metric: Metric, rungs: list[int], eta: float) -> None:
         self._job, self._metric, self._rungs, self._eta = job, metric, rungs, eta
         self._standings: dict[tuple[str, int], dict[Config, Standing]] = {}
-        self.merit: dict[Config, tuple[int, Standing]] = {}
-        """Sorts the best first: by how far a trial got, and then by how it stood there."""
+        self.merit: dict[Config, tuple[bool, int, Standing]] = {}
+        """Sorts the best first: sound trials, by how far they got, and then by how they stood there."""
         self.reached_target: set[str] = set()
 
     def play(self, trials: list[Trial], title: str = "", judged: bool = False) -> None:
@@ -38,7 +38,7 @@ class Contest:
     def _judge(self, trial: Trial, rung: int) -> Standing:
         result = standing(self._job, self._metric, trial, rung)
         self._standings.setdefault((trial.config.task, rung), {})[trial.config] = result
-        self.merit[trial.config] = -rung, result
+        self.merit[trial.config] = result.failures > 0, -rung, result
         return result
 
     def _survivors(self, trials: list[Trial], rung: int) -> list[Trial]:

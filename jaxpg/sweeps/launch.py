@@ -5,6 +5,7 @@ import functools
 import itertools
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import jax
@@ -19,6 +20,7 @@ from jaxpg.errors import JaxpgError
 from jaxpg.results.manifest import Manifest
 from jaxpg.results.store import Folder, Memory, Store
 from jaxpg.results.tables import Results
+from jaxpg.results.trackers import Trackers
 from jaxpg.results.workers import Post, Roster, joining, merged
 from jaxpg.sweeps.bayes import Bayes
 from jaxpg.sweeps.pbt import PopulationBased
@@ -36,6 +38,7 @@ def launch(
     quiet: bool = False,
     dry_run: bool = False,
     slurm: Slurm | None = None,
+    track: Sequence[str] = (),
     post: Post | None = None,
     always_store: bool = False,
 ) -> Results:
@@ -54,12 +57,13 @@ def launch(
         display.say(f"Ignoring what is meant for a launcher: {', '.join(spec.ignored)}")
     out = _default_folder(planned.asked) if out is None and (always_store or slurm) else out
     folder = None if out is None else Folder(Path(out).expanduser())
+    trackers = Trackers(track, folder, display.say)
     if slurm and folder:
-        return _submit(planned, folder, slurm, dry_run)
+        return _submit(planned, folder, slurm, dry_run, track)
     if dry_run:
         return _rehearse(planned, folder)
     with hosts.leading() if jax.process_count() > 1 else contextlib.nullcontext():
-        return _work(planned, folder, post, display)
+        return _work(planned, folder, post, display, trackers)
 
 
 class _Planned:
@@ -84,7 +88,7 @@ class _Planned:
         return self.asked
 
 
-def _work(planned: _Planned, folder: Folder | None, post: Post, display: Display) -> Results:
+def _work(planned: _Planned, folder: Folder | None, post: Post, display: Display, trackers: Trackers) -> Results:
     assert planned.plan
     check_memory(planned.search, planned.plan)
     store: Store = folder or Memory(planned.asked)
@@ -93,7 +97,8 @@ def _work(planned: _Planned, folder: Folder | None, post: Post, display: Display
             roster = (
                 stack.enter_context(joining(folder, planned.recalled(folder), post)) if folder else Roster(post.name)
             )
-        job = stack.enter_context(open_job(planned.runs, planned.plan, store, roster, display))
+        stack.enter_context(trackers.running(planned.asked, roster.name))
+        job = stack.enter_context(open_job(planned.runs, planned.plan, store, roster, display, trackers.watch))
         planned.search.run(job)
         return conclude(job, planned.search.space)
 
@@ -108,15 +113,15 @@ def _rehearse(planned: _Planned, folder: Folder | None) -> Results:
     return results
 
 
-def _submit(planned: _Planned, folder: Folder, options: Slurm, dry_run: bool) -> Results:
+def _submit(planned: _Planned, folder: Folder, options: Slurm, dry_run: bool, track: Sequence[str]) -> Results:
     from jaxpg.sweeps import slurm
 
-    work = functools.partial(launch, planned.search.spec, folder.root)
+    work = functools.partial(launch, planned.search.spec, folder.root, track=track)
     submission = slurm.Submission(folder, options, work)
     with contextlib.nullcontext() if dry_run else folder.locked():
         manifest = merged(folder, planned.recalled(folder))
         size = planned.search.size * len(planned.search.space.seeds)
-        jobs = submission.missing_jobs(manifest["search"]["complete"], size)
+        jobs = submission.missing_jobs(manifest, size)
         if dry_run:
             print(submission.preview(jobs, size))
             return Results(Memory(manifest))

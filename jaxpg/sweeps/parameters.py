@@ -27,10 +27,12 @@ class Parameter:
     quantile: Callable[[float], Any] | None = None
     """None for a plain list of values."""
     weights: Sequence[float] | None = None
+    check: Callable[[Any], Any] = lambda value: value
+    """Applied to each value that the quantile function gives."""
 
-    @property
+    @functools.cached_property
     def varies(self) -> bool:
-        return self.values is None or len(self.values) > 1
+        return self.quantile(_inside(0)) != self.quantile(_inside(1)) if self.quantile else len(self.values or ()) > 1
 
     @functools.cached_property
     def edges(self) -> list[float]:
@@ -43,7 +45,10 @@ class Parameter:
         return bisect.bisect_right(self.edges, _inside(draw)) - 1
 
     def at(self, draw: float) -> Any:
-        return self.quantile(_inside(draw)) if self.quantile else (self.values or ())[self.index(draw)]
+        if not self.quantile:
+            return (self.values or ())[self.index(draw)]
+        with at(self.place):
+            return self.check(self.quantile(_inside(draw)))
 
 
 def _inside(draw: float) -> float:

@@ -65,11 +65,7 @@ class Space:
                 return name, dataclasses.replace(parameter, values=[check(x) for x in parameter.values or ()])
             if self.declared[name].kind is int and any(parameter.at(draw) % 1 for draw in _PROBES):
                 raise JaxpgError(f"{name} is a whole number. Use int_uniform, or a distribution that starts with q_.")
-            return name, dataclasses.replace(parameter, quantile=lambda draw: self._drawn(name, parameter, draw))
-
-    def _drawn(self, name: str, parameter: Parameter, draw: float) -> Any:
-        with at(parameter.place):
-            return self.declared[name].check(parameter.at(draw))
+            return name, dataclasses.replace(parameter, check=check)
 
     def config(self, point: Point) -> Config:
         name, cls, given = point["algo"]
@@ -136,8 +132,6 @@ def _seeds(first: Parameter | None, count: Parameter | None, tests: Parameter | 
     """The seeds that every configuration is judged by, and those that test a winner."""
     length, tested = (count.at(0) if count else 1), (tests.at(0) if tests else 0)
     with at(first.place if first else ""):
-        if first and first.values is None:
-            raise JaxpgError("Every configuration is judged on the same seeds. List them, or write `seeds: N`.")
         starts = first.values if first and first.values else [0]
         check_size(len(starts) * length + tested)
         starts = list(dict.fromkeys(RunSettings(seed=start, seeds=length).seed for start in starts))

@@ -6,6 +6,7 @@ from jaxpg.engine.job import Job
 from jaxpg.engine.program import metric_names
 from jaxpg.errors import JaxpgError
 from jaxpg.names import match
+from jaxpg.sweeps.document import at
 from jaxpg.sweeps.halving import Contest
 from jaxpg.sweeps.resolve import Space, check_size
 from jaxpg.sweeps.spec import Spec
@@ -21,6 +22,10 @@ class Search:
     """A search is a function of its spec and its runs' results, so it resumes by running again from the top."""
 
     def __init__(self, spec: Spec) -> None:
+        seed = spec.parameters["seed"].value if "seed" in spec.parameters else None
+        if seed and seed.quantile and (spec.method != "grid" or seed.values is None):
+            with at(seed.place):
+                raise JaxpgError("Every configuration is judged on the same seeds. List them, or write `seeds: N`.")
         self.spec, self.space = spec, Space(spec.parameters, spec.earlier)
         if spec.method != "grid":
             check_size((spec.run_cap or 0) * len(self.space.seeds))

@@ -13,8 +13,9 @@ from typing import Any
 from unittest import mock
 
 from jaxpg.engine import backend
-from jaxpg.errors import Interrupted, JaxpgError, exit_with
+from jaxpg.errors import Interrupted, JaxpgError, exit_with, needing
 from jaxpg.results.files import writing
+from jaxpg.results.manifest import Manifest, adds_nothing
 from jaxpg.results.status import SLURM_FOLDER, slurm_tasks, slurm_worker
 from jaxpg.results.store import Folder
 from jaxpg.results.summary import count
@@ -22,11 +23,9 @@ from jaxpg.results.tables import Results
 from jaxpg.results.workers import Post
 from jaxpg.sweeps.slurm_options import Slurm, plain_text
 
-try:
-    with mock.patch.dict(os.environ, SUBMITIT_LOG_LEVEL="NOCONFIG"):  # or it closes the caller's log handlers
-        import submitit
-except ImportError:
-    raise JaxpgError('SLURM needs submitit. Install it with: pip install "submitit>=1.5"') from None
+# Without that setting, the import closes the caller's log handlers.
+with needing("slurm", "SLURM", "submitit>=1.5"), mock.patch.dict(os.environ, SUBMITIT_LOG_LEVEL="NOCONFIG"):
+    import submitit
 
 _MOST_TIMEOUTS = 200
 _DYNAMIC_PORTS = range(61_000, 65_536)
@@ -63,11 +62,14 @@ class Submission:
             srun_args=["--kill-on-bad-exit=0", *[f"--cpus-per-task={cpus}"] * bool(cpus)],
         )
 
-    def missing_jobs(self, complete: bool, runs: int) -> int:
+    def missing_jobs(self, manifest: Manifest, runs: int) -> int:
         """How many of the jobs asked for are not in the queue, and would find work."""
         submitted = set(slurm_tasks(self._folder))
         self._active = len(submitted & set(_squeue("--me", "--array", "--format=%i"))) if submitted else 0
-        left = 0 if complete else max(1, runs - sum(map(len, self._folder.tables("runs"))))
+        if self._active and not adds_nothing(self._folder.manifest(), manifest):
+            raise JaxpgError(f"The queue has jobs of another command for {self._folder.path}. Wait, or cancel them.")
+        ended = 0 if manifest["search"]["rules"] else sum(map(len, self._folder.tables("runs")))
+        left = 0 if manifest["search"]["complete"] else max(1, runs - ended)
         return max(0, min(self._options.jobs, left) - self._active)
 
     def preview(self, jobs: int, runs: int) -> str:

@@ -3,12 +3,11 @@
 import io
 from typing import Any
 
-import jax
-import numpy as np
 from ruamel.yaml import YAML
 
 from jaxpg.engine.job import Job
 from jaxpg.engine.runs import Config, Run
+from jaxpg.results.manifest import typable, winner_file
 from jaxpg.results.store import Folder
 from jaxpg.results.tables import Results
 from jaxpg.sweeps.resolve import Space
@@ -28,19 +27,16 @@ def conclude(job: Job, space: Space) -> Results:
         job.train(tests, None, "Testing on fresh seeds")
         job.ledger.settle(everything=True)
     if isinstance(job.store, Folder):
-        for number, config in enumerate(winners[:_MOST_FILES], 1):
-            job.store.write("winner.yaml" if number == 1 else f"winner-{number}.yaml", _spec_text(job, space, config))
+        for number, config in enumerate(winners[:_MOST_FILES]):
+            job.store.write(winner_file(number), _spec_text(job, space, config))
     with job.revising() as manifest:
         manifest["search"]["complete"] = results.search["complete"] = True
     return Results(job.store, job.timing) if space.test_seeds else results
 
 
 def _spec_text(job: Job, space: Space, config: Config) -> str:
-    settings, seeds = dict(config.settings), space.seeds
+    settings, seeds = typable(config.settings), space.seeds
     earlier = settings.pop("earlier", None)
-    for name, value in config.env.settings.items():
-        if not isinstance(value, int | float | str | tuple | np.generic | np.ndarray | jax.Array):
-            del settings[f"env.{name}"]  # no spec can have set it
     settings["preset"] = None
     if config.options.devices:
         settings["devices"] = config.options.devices

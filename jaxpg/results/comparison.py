@@ -1,0 +1,183 @@
+"""Methods side by side, over the tasks that they share."""
+
+import functools
+import itertools
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxpg.errors import JaxpgError
+from jaxpg.results import statistics
+from jaxpg.results.summary import count, labels
+from jaxpg.results.tables import Results, load
+from jaxpg.settings import show
+
+Source = Results | str | os.PathLike[str]
+_MOST_CONFIGS = 5
+
+
+class Entry(NamedTuple):
+    """One configuration of one folder."""
+
+    results: Results
+    id: str
+
+    def runs(self, phase: str = "search") -> pd.DataFrame:
+        runs = self.results.run_scores
+        return runs[(runs["config_id"] == self.id) & (runs["phase"] == phase)]
+
+    @property
+    def label(self) -> str:
+        """What tells it from the folder's others on its task."""
+        cells = labels(self.results, pd.Index([self.id])).iloc[0]
+        own = [f"{name}={text}" for name, text in cells[2:].items() if text != "-" and not name.startswith("env.")]
+        return " ".join([cells["algo"], *own])
+
+
+class Comparison:
+    """A method is an algorithm in a folder, with its best configuration on each task. Where there is only one method
+    and one task, its best few configurations are compared.
+
+    Over several tasks, scores are normalised: 0 is the worst value seen on a task, and 1 its best run. `bounds` gives
+    other values for an environment, as `{"CartPole-v1": (20, 500)}`.
+    """
+
+    def __init__(self, *sources: Source, bounds: Mapping[str, tuple[float, float]] | None = None) -> None:
+        if not sources:
+            raise JaxpgError("Give at least one results folder.")
+        self.folders = _named([source if isinstance(source, Results) else load(source) for source in sources])
+        metrics = {results.metric[:2]: results.metric for results in self.folders.values()}
+        if len(metrics) > 1:
+            raise JaxpgError(f"These folders are judged differently: {', '.join(map(' to '.join, metrics))}.")
+        (self.metric,), self._bounds = metrics.values(), bounds or {}
+        self.ranked = _ranked(self.folders)
+        """By task and then folder: its rows of `scores`."""
+        self.methods = self._methods()
+        """By method and then task."""
+        self._ended = {
+            method: ended
+            for method, entries in self.methods.items()
+            if (ended := {task: entry for task, entry in entries.items() if entry.runs()["score"].notna().any()})
+        }
+        self.tasks = [task for task in self.ranked if self._ended and all(task in x for x in self._ended.values())]
+        entries = [entries[task] for entries in self._ended.values() for task in self.tasks]
+        self.fresh = bool(entries) and all(entry.runs("test")["score"].notna().any() for entry in entries)
+        """Whether every score is from test seeds."""
+        self.normalised = len(self.tasks) > 1 or self.metric.sign < 0 or bool(self._bounds)
+
+    def _methods(self) -> dict[str, dict[str, Entry]]:
+        methods: dict[str, dict[str, Entry]] = {}
+        for task, by_folder in self.ranked.items():
+            for folder, scores in by_folder.items():
+                results = self.folders[folder]
+                for id, algo in results.settings.loc[scores.index, "algo"].drop_duplicates().items():
+                    name = f"{algo} ({folder})" if len(self.folders) > 1 else algo
+                    methods.setdefault(name, {})[task] = Entry(results, id)
+        if len(methods) > 1 or len(self.ranked) > 1:
+            return methods
+        leaders = [Entry(results, id) for id in scores.index[:_MOST_CONFIGS]]
+        return {f"{place}. {entry.label}": {task: entry} for place, entry in enumerate(leaders, 1)}
+
+    @functools.cached_property
+    def _columns(self) -> dict[str, list[np.ndarray]]:
+        """Each method's scores on each task."""
+        columns: dict[str, list[np.ndarray]] = {method: [] for method in self._ended if self.tasks}
+        sign = self.metric.sign
+        for task in self.tasks:
+            tables = [
+                x[task].runs("test" if self.fresh else "search").dropna(subset="score") for x in self._ended.values()
+            ]
+            worst = sign * min(sign * table["worst"].iloc[0] for table in tables)
+            values = [table["score"].mask(table["status"] == "diverged", worst).to_numpy() for table in tables]
+            env = task.partition(" ")[0]
+            low, high = self._bounds.get(task) or self._bounds.get(env) or (worst, sign * max(sign * np.hstack(values)))
+            for method, raw in zip(columns, values, strict=True):
+                columns[method].append((raw - low) / (high - low or 1) if self.normalised else raw)
+        return columns
+
+    @functools.cached_property
+    def scores(self) -> dict[str, np.ndarray]:
+        """For each method, [run, task] with the columns of `tasks`: what rliable takes."""
+        return {name: np.stack([x[: min(map(len, xs))] for x in xs], axis=1) for name, xs in self._columns.items()}
+
+    @functools.cached_property
+    def iqm(self) -> pd.DataFrame:
+        """Each method's interquartile mean, with a 95% stratified bootstrap interval."""
+        rows = [(name, len(x), *statistics.iqm(x)) for name, x in self.scores.items()]
+        return pd.DataFrame(rows, columns=["method", "runs", "iqm", "low", "high"])
+
+    @functools.cached_property
+    def profiles(self) -> pd.DataFrame:
+        """The share of each method's runs that score above each threshold."""
+        pooled = np.concatenate([x.ravel() for x in self.scores.values()] or [np.zeros(1)])
+        margin = 0.03 * (np.ptp(pooled) or 1)
+        thresholds = np.linspace(pooled.min() - margin, pooled.max() + margin, 201)
+        rows = [
+            (name, *row)
+            for name, x in self.scores.items()
+            for row in zip(thresholds, *statistics.profile(x, thresholds), strict=True)
+        ]
+        return pd.DataFrame(rows, columns=["method", "threshold", "share", "low", "high"])
+
+    @functools.cached_property
+    def improvement(self) -> pd.DataFrame:
+        """The probability that a run of `method` beats one of `over`. Of over four, only the best is a `method`."""
+        order = self.iqm.sort_values("iqm", ascending=False, kind="stable")["method"].tolist()
+        pairs = list(itertools.combinations(order, 2))[: len(order) - 1 if len(order) > 4 else None]
+        rows = [(a, b, *statistics.improvement(self.scores[a], self.scores[b])) for a, b in pairs]
+        return pd.DataFrame(rows, columns=["method", "over", "probability", "low", "high"])
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader should know before trusting the figures."""
+        if not self.scores:
+            return ["No task has ended runs of every method, so there is nothing to compare."]
+        fewest, left_out = min(map(len, self.scores.values())), len(self.ranked) - len(self.tasks)
+        chosen = any(len(scores) > len(self.methods) for task in self.tasks for scores in self.ranked[task].values())
+        notes = {
+            f"With {count(fewest, 'seed')} there is no interval. Use at least {statistics.FEWEST_RUNS}.": (
+                fewest < statistics.FEWEST_RUNS
+            ),
+            f"Intervals from {fewest} seeds tend to be too narrow. Use {statistics.ENOUGH_RUNS} or more.": (
+                statistics.FEWEST_RUNS <= fewest < statistics.ENOUGH_RUNS
+            ),
+            "These configurations were chosen on the same seeds that score them, which flatters them.": (
+                chosen and not self.fresh
+            ),
+            "Scores are from test seeds.": self.fresh,
+            f"{count(left_out, 'task')} that some method lacks {'is' if left_out == 1 else 'are'} left out.": left_out,
+            "So that tasks weigh the same, each has only as many seeds as the one with the fewest.": any(
+                len(set(map(len, xs))) > 1 for xs in self._columns.values()
+            ),
+        }
+        return [note for note, applies in notes.items() if applies]
+
+
+def _named(folders: list[Results]) -> dict[str, Results]:
+    names = [results.path.absolute().name if results.path else "" for results in folders]
+    unique = all(names) and len(set(names)) == len(names)
+    pairs = enumerate(zip(names, folders, strict=True), 1)
+    return {name if unique else f"{name} {number}".strip(): results for number, (name, results) in pairs}
+
+
+def _ranked(folders: dict[str, Results]) -> dict[str, dict[str, pd.DataFrame]]:
+    """A task is named by its environment, and by those parameters that differ between tasks."""
+    found = []
+    for folder, results in folders.items():
+        for _, scores in results.scores.groupby("task"):
+            settings = results.configs[scores.index[0]]["settings"]
+            found.append(
+                (settings["env"], {n: show(x) for n, x in settings.items() if n.startswith("env.")}, folder, scores)
+            )
+    values: dict[tuple[str, str], set[str]] = {}
+    for env, parameters, _, _ in found:
+        for name, text in parameters.items():
+            values.setdefault((env, name), set()).add(text)
+    ranked: dict[str, dict[str, pd.DataFrame]] = {}
+    for env, parameters, folder, scores in found:
+        task = " ".join([env, *(f"{name}={text}" for name, text in parameters.items() if len(values[env, name]) > 1)])
+        ranked.setdefault(task, {})[folder] = scores
+    return ranked

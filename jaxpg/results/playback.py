@@ -1,0 +1,82 @@
+"""Playing a saved policy on its environment, or on a variant of it."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxpg.algorithms.evaluation import episode_returns
+from jaxpg.algorithms.policy import Policy
+from jaxpg.envs import registry, vector
+from jaxpg.envs.protocol import Env
+from jaxpg.errors import JaxpgError
+from jaxpg.results.files import writing
+from jaxpg.results.manifest import typable
+from jaxpg.results.tables import Results
+from jaxpg.settings import Setting
+
+MOST_FRAMES = 200
+_PLAYBACK = 0x91A7_0000
+"""Folded into the key, so that no episode is one that training or its evaluations saw."""
+
+
+def play(
+    results: Results,
+    run_id: str | None,
+    settings: dict[str, Any],
+    episodes: int,
+    seed: int,
+    gif: str | os.PathLike[str] | None,
+) -> tuple[str, np.ndarray]:
+    """The run that was chosen, and its returns. See `Results.evaluate`."""
+    episodes = Setting(0, bounds={"at_least": 1, "at_most": 10_000_000}, name="episodes", kind=int).check(episodes)
+    seed = Setting(0, bounds={"at_least": 0, "below": 2**32}, name="seed", kind=int).check(seed)
+    if gif is not None and Path(gif).suffix.lower() != ".gif":
+        raise JaxpgError(f"The picture's name must end in .gif; got {gif}.")
+    settings = {name.lower(): value for name, value in settings.items()}
+    changes = {name: value for name, value in settings.items() if name.startswith("env.")}
+    trained_with = {
+        name for name in results.varied if name in changes and results.runs[name].isin([changes[name]]).any()
+    }
+    run_id = run_id or results.best_run({n: x for n, x in settings.items() if n not in changes or n in trained_with})
+    policy = results.policy(run_id)
+    env = _environment(results.configs[run_id.rpartition("-")[0]]["settings"], settings.get("env"), changes)
+    if len({(side.observations, type(side.actions), side.actions.size) for side in (env, policy)}) > 1:
+        raise JaxpgError(f"{', '.join(changes)} changes the observations or actions, so the policy no longer fits.")
+    key = jax.random.fold_in(jax.random.key(seed), _PLAYBACK)
+    if gif is not None:
+        with writing(Path(gif)):
+            env.draw(*_episode(policy, env, key), Path(gif).expanduser())
+    return run_id, np.asarray(jax.jit(episode_returns, static_argnums=3)(policy, env, key, episodes))
+
+
+def _environment(stored: dict[str, Any], named: str | None, changes: dict[str, Any]) -> Env:
+    name = stored["env"]
+    if ":" in name and named != name:  # nothing in a folder may choose code to run
+        raise JaxpgError(f"The policy was trained on {name}, which is code to import. To allow that, add env={name}.")
+    own = {key[4:]: value for key, value in typable(stored).items() if key.startswith("env.")}
+    env = registry.make_env(registry.make_env(name, **own), **{key[4:]: value for key, value in changes.items()})
+    registry.check(env)
+    return env
+
+
+def _episode(policy: Policy, env: Env, key: jax.Array) -> tuple[list[Any], list[float]]:
+    """The first states of one episode, and the return so far at each."""
+
+    @jax.jit
+    def advance(obs: jax.Array, state: Any, key: jax.Array) -> Any:
+        return vector.step(env, key[None], state, policy.actions.to_env(policy.greedy(obs)))
+
+    first, *keys = jax.random.split(key, MOST_FRAMES)
+    obs, state = jax.jit(vector.reset)(env, first[None])
+    states, returns = [state], [0.0]
+    for key in keys:
+        step = advance(obs, states[-1], key)
+        if (step.terminated | step.truncated).item():
+            break
+        obs = step.obs
+        states.append(step.state)
+        returns.append(returns[-1] + step.reward.item())
+    return [jax.tree.map(lambda x: x[0], state) for state in states], returns

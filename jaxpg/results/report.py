@@ -1,0 +1,189 @@
+"""One page that answers what a job was run to find out."""
+
+import base64
+import functools
+import io
+import os
+import shlex
+from collections.abc import Iterator, Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from jaxpg.results import figures, statistics
+from jaxpg.results.comparison import Comparison, Entry, Source
+from jaxpg.results.effects import Effect, effects
+from jaxpg.results.files import write_csv, writing
+from jaxpg.results.manifest import typable, winner_file
+from jaxpg.results.status import failures
+from jaxpg.results.store import Folder
+from jaxpg.results.summary import count, interval, labels, number, troubles
+from jaxpg.results.tables import Results
+from jaxpg.settings import show
+
+_MOST_ROWS = 20
+_MOST_EFFECT_FIGURES = 4
+
+
+class Report:
+    """On one folder or `Results`, finished or not, or on several. `bounds` are as for `Comparison`."""
+
+    def __init__(self, *sources: Source, bounds: Mapping[str, tuple[float, float]] | None = None) -> None:
+        self.comparison = Comparison(*sources, bounds=bounds)
+        self._tasks = list(self.comparison.ranked.items())[: figures.MOST_PANELS]
+
+    @functools.cached_property
+    def effects(self) -> dict[str, list[Effect]]:
+        """For the first few tasks and folders in which something was swept."""
+        found: dict[str, list[Effect]] = {}
+        for task, folder, results, scores in self._boards():
+            if len(found) < _MOST_EFFECT_FIGURES and (own := effects(results, scores)):
+                found[self._title(task, folder)] = own
+        return found
+
+    @functools.cached_property
+    def figures(self) -> dict[str, Figure]:
+        """Matplotlib figures, by the names of their files."""
+        with mpl.rc_context(figures.STYLE):
+            return dict(figures.draw(self.comparison, self.effects))
+
+    @functools.cached_property
+    def answers(self) -> list[dict[str, Any]]:
+        """For each task, its best configuration of all the folders."""
+        found = []
+        for task, by_folder in self._tasks:
+            leaders = pd.DataFrame([scores.iloc[0] for scores in by_folder.values()]).assign(folder=list(by_folder))
+            best = leaders.sort_values(["score", "latest"], ascending=self.comparison.metric.sign < 0, kind="stable")
+            results, id = self.comparison.folders[best["folder"].iloc[0]], best.index[0]
+            rivals = sum(map(len, by_folder.values())) - 1
+            found.append({"task": self._title(task, best["folder"].iloc[0])} | _answer(Entry(results, id), rivals))
+        return found
+
+    def save(self, folder: str | os.PathLike[str] | None = None, csv: bool = False) -> Path:
+        """Write `report.html`, and `report/` with the figures. `csv` adds the tables, and the arrays for rliable.
+
+        By default they go into the first results folder.
+        """
+        first = next(iter(self.comparison.folders.values()))
+        root = Path(folder).expanduser() if folder is not None else first.path or Path()
+        pictures = {}
+        with writing(root), mpl.rc_context(figures.STYLE):
+            (root / "report").mkdir(parents=True, exist_ok=True)
+            for name, figure in self.figures.items():
+                figure.savefig(root / "report" / f"{name}.pdf", dpi=200)
+                figure.savefig(png := io.BytesIO(), format="png", dpi=130)
+                (root / "report" / f"{name}.png").write_bytes(png.getvalue())
+                pictures[name] = {"png": base64.b64encode(png.getvalue()).decode(), "width": 96 * figure.get_figwidth()}
+            (root / "report.html").write_text(self._page(pictures), encoding="utf-8")
+            if csv:
+                self._save_tables(root / "report")
+        return root / "report.html"
+
+    def _save_tables(self, root: Path) -> None:
+        comparison = self.comparison
+        for place, results in enumerate(comparison.folders.values(), 1):
+            results.to_csv(root / f"folder{place}" if len(comparison.folders) > 1 else root)
+        for name in ("iqm", "profiles", "improvement"):
+            write_csv(getattr(comparison, name), root / f"{name}.csv")
+        write_csv(pd.DataFrame({"task": comparison.tasks}), root / "rliable_tasks.csv")
+        np.savez(root / "rliable.npz", **comparison.scores)  # type: ignore[arg-type]
+
+    def _boards(self) -> Iterator[tuple[str, str, Results, pd.DataFrame]]:
+        for task, by_folder in self._tasks:
+            for folder, scores in by_folder.items():
+                yield task, folder, self.comparison.folders[folder], scores
+
+    def _title(self, task: str, folder: str) -> str:
+        return f"{task} ({folder})" if len(self.comparison.folders) > 1 else task
+
+    def _page(self, pictures: dict[str, Any]) -> str:
+        source = resources.files("jaxpg.results").joinpath("report.html.j2").read_text("utf-8")
+        template = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+        template.filters |= {"number": number, "count": count, "show": show}
+        return template.from_string(source).render(
+            comparison=self.comparison,
+            answers=self.answers,
+            pictures=pictures,
+            hidden_tasks=len(self.comparison.ranked) - len(self._tasks),
+            boards={self._title(task, folder): _board(*rest) for task, folder, *rest in self._boards()},
+            folders={name: _health(results) for name, results in self.comparison.folders.items()},
+        )
+
+
+def _answer(entry: Entry, rivals: int) -> dict[str, Any]:
+    tests, searched = (entry.runs(phase)["score"].dropna() for phase in ("test", "search"))
+    values = (tests if len(tests) else searched if len(searched) else entry.runs()["latest"].dropna()).to_numpy()
+    estimate = statistics.mean(values) if len(values) else statistics.Estimate(np.nan, np.nan, np.nan)
+    seeds, bounds = count(len(values), "fresh seed" if len(tests) else "seed"), interval(estimate)
+    if not entry.results.scores.at[entry.id, "finished"]:
+        caveat = "No run has finished, so this is only the latest value."
+    elif not entry.results.search["complete"]:
+        caveat = "The job is not complete, so this is the best so far."
+    elif rivals and not len(tests):
+        caveat = f"It was chosen from {rivals + 1:,} on these same seeds, which flatters it. Set test_seeds to be fair."
+    else:
+        caveat = ""
+    return {
+        "label": entry.label,
+        "score": estimate.value,
+        "basis": f"mean of {seeds}, 95% interval {bounds}" if bounds else f"{seeds}: too few for an interval",
+        "caveat": caveat,
+        "command": _command(entry),
+        "settings": entry.results.configs[entry.id]["settings"],
+    }
+
+
+def _command(entry: Entry) -> str:
+    """One that trains the configuration's runs again."""
+    results, config = entry.results, entry.results.configs[entry.id]
+    if results.path and results.search["complete"] and entry.id in results.winners.index:
+        spec = results.path / winner_file(results.winners.index.get_loc(entry.id))
+        if spec.exists():
+            return shlex.join(["jaxpg", "sweep", str(spec)])
+    if "earlier" in config["settings"]:
+        return ""  # only a spec can hold a schedule
+    settings = typable(config["settings"]) | {"preset": None, "tile_width": config["tile_width"]}
+    words: list[Any] = [settings.pop("algo"), settings.pop("env"), *(f"{name}={show(x)}" for name, x in settings.items())]
+    return shlex.join(["jaxpg", "train", *words, f"seed={','.join(map(str, config['seeds']))}"])
+
+
+def _board(results: Results, scores: pd.DataFrame) -> dict[str, Any]:
+    top = scores.head(_MOST_ROWS)
+    table = labels(results, top.index).drop(columns="env")
+    values = [Entry(results, id).runs()["score"].dropna().to_numpy() for id in top.index]
+    table["seeds"] = top["seeds"]
+    table[results.metric.name] = top["score"].fillna(top["latest"]).map(number)
+    table["95% interval"] = [interval(statistics.mean(x)) or "too few seeds" if len(x) else "" for x in values]
+    table["IQM"] = [number(statistics.iqm(x[:, None]).value) if len(x) else "" for x in values]
+    counts = top[["diverged", "stopped"]].assign(
+        unfinished=top["seeds"] - top[["finished", "diverged", "stopped"]].sum(axis=1)
+    )
+    notes = [", ".join(f"{n} {status}" for status, n in row.items() if n) for _, row in counts.iterrows()]
+    return {"table": table.assign(runs=notes) if any(notes) else table, "more": len(scores) - len(top)}
+
+
+def _health(results: Results) -> dict[str, Any]:
+    runs = results.runs
+    diverged = runs[runs["status"] == "diverged"]
+    shown = diverged.head(_MOST_ROWS)
+    table = labels(results, pd.Index(shown["config_id"]))
+    return {
+        "statuses": runs["status"].value_counts().to_dict(),
+        "configs": len(results.settings),
+        "steps": int(runs["steps_done"].sum()),
+        "troubles": troubles(results),
+        "diverged": table.assign(seed=shown["seed"].to_numpy(), step=[f"{n:,}" for n in shown["steps_done"]]),
+        "more": len(diverged) - len(shown),
+        "workers": failures(Folder(results.path)) if results.path else [],
+        "origins": {
+            f"{origin['device']}, matmul precision {origin['matmul_precision']}; "
+            + ", ".join(f"{name} {version}" for name, version in origin["versions"].items()): None
+            for origin in results.origins
+        },
+    }
