@@ -76,6 +76,21 @@ def test_best_is_judged_over_seeds_with_divergence_as_failure():
         results.policy("0-1")
 
 
+def test_a_folder_stored_in_format_1_opens_whole_and_goes_on(tmp_path):
+    """jaxpg 0.1.0 wrote it from format1.yaml, and was stopped while it tested the winner. It is never written again."""
+    folder = shutil.copytree(STORED / "format1", tmp_path / "old")
+    results = jaxpg.load(folder)
+    assert results.runs["status"].tolist() == ["finished", "stopped", "diverged", "unfinished"]
+    assert results.runs["steps_done"].tolist() == [128, 64, 0, 32]
+    assert results.runs["eval_return"][0] == pytest.approx(-1122.8225)
+    assert results.curves["step"].tolist() == [32, 64, 96, 128, 32, 64, 32]
+    assert results.origins[0]["versions"]["jaxpg"] == "0.1.0"
+    np.testing.assert_allclose(results.policy()(np.eye(3)).ravel(), [-0.067643, 0.0175954, -0.0236504], rtol=1e-4)
+    resumed = jaxpg.sweep(STORED / "format1.yaml", out=folder, quiet=True)
+    assert resumed.timing.steps == 96
+    assert resumed.runs["eval_return"][3] == pytest.approx(-1486.91, rel=1e-3)
+
+
 def test_tables_load_without_jax(tmp_path, python):
     train(tmp_path / "out")
     code = "import sys, jaxpg; print(len(jaxpg.load('out').curves), 'jax' in sys.modules)"

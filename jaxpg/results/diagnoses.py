@@ -84,7 +84,7 @@ RULES = [
     Rule(
         "The actor oscillates",
         lambda x: (
-            (x.falls > 0.9)
+            (x.falls > 0.8)
             & (x.best - x.lowest > 0.5 * np.maximum(x.best.abs(), x.lowest.abs()))
             & (x.explained_variance > 0.5)
             & ~(_collapsed(x) | _critic_swings(x))

@@ -149,7 +149,11 @@ def _command(entry: Entry) -> str:
     if "earlier" in config["settings"]:
         return ""  # only a spec can hold a schedule
     settings = typable(config["settings"]) | {"preset": None, "tile_width": config["tile_width"]}
-    words: list[Any] = [settings.pop("algo"), settings.pop("env"), *(f"{name}={show(x)}" for name, x in settings.items())]
+    words: list[Any] = [
+        settings.pop("algo"),
+        settings.pop("env"),
+        *(f"{name}={show(x)}" for name, x in settings.items()),
+    ]
     return shlex.join(["jaxpg", "train", *words, f"seed={','.join(map(str, config['seeds']))}"])
 
 
