@@ -76,14 +76,14 @@ def assert_close(first, second):
         assert_allclose(a, b, atol=3e-4, rtol=3e-3, err_msg=jax.tree_util.keystr(path))
 
 
-def made_up(returns):
-    """Results in which each (env, lr) has these returns for its seeds, and every curve starts at 0."""
+def made_up(returns, start=0):
+    """Results in which each (env, lr) has these returns for its seeds, and every curve has this `start`."""
     configs, outcomes = {}, []
     for id, ((env, lr), values) in enumerate(returns.items()):
         seeds = {"seeds": list(range(len(values))), "test_seeds": [], "tile_width": 1, "actions": {"discrete": 2}}
         configs[str(id)] = {"settings": {"algo": "ppo", "env": env, "lr": lr}, "options": {}} | seeds
         for seed, value in enumerate(values):
-            curve = {name: np.array([0, value]) for name in ("eval_return", "train_return", "seconds")}
+            curve = {name: np.array([start, value]) for name in ("eval_return", "train_return", "seconds")}
             status, policy = ("diverged", None) if np.isnan(value) else ("finished", ({}, {}))
             outcomes.append(Outcome(f"{id}-{seed}", status, 2, curve | {"step": np.array([1, 2])}, policy))
     store = Memory({"configs": configs, "search": {"metric": {}, "complete": True}})

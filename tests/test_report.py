@@ -88,3 +88,23 @@ def test_users_text_stays_text(tmp_path):
     with (tmp_path / "report" / "runs.csv").open() as file:
         row = list(csv.DictReader(file))[2]
     assert (row["lr"], row["eval_return"]) == ("'=1+1", "-3.0")
+
+
+def test_diverged_runs_score_the_worst_of_all_folders():
+    steady = made_up({("A", 1): [400, 400, 400]})
+    fragile = made_up({("A", 1): [500, np.nan, np.nan]}, start=450)
+    hopeless = made_up({("A", 1): [np.nan] * 3}, start=np.nan)
+    report = jaxpg.Report(fragile, steady, hopeless)
+    assert [x.ravel().tolist() for x in report.comparison.scores.values()] == [[500, 0, 0], [400] * 3, [0] * 3]
+    assert (report.answers[0]["task"], report.answers[0]["score"]) == ("A (2)", 400)
+    assert jaxpg.Report(fragile).answers[0]["caveat"] == "2 of its 3 runs diverged."
+    assert jaxpg.Report(hopeless).answers[0]["caveat"] == "Every run diverged."
+
+
+def test_a_swept_none_has_a_name_and_tuning_is_disclosed():
+    results = made_up({("A", None): [3, 3, 3], ("A", 1): [1, 1, 1]})
+    report = jaxpg.Report(results, results)
+    assert report.answers[0]["label"] == "ppo lr=none"
+    assert report.effects["A (1)"][0].ticks == ["1", "none"]
+    assert results.best_run({"lr": "none"}) == "0-0"
+    assert any("flatters" in note for note in report.comparison.notes)

@@ -24,6 +24,8 @@ def report(
     page = made.save(out, csv)
     for answer in made.answers:
         print(f"Best on {answer['task']}: {answer['label']}: {number(answer['score'])} ({answer['basis']})")
+        if answer["caveat"]:
+            print(answer["caveat"])
     print(f"Report: {page}")
 
 

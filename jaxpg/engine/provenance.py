@@ -50,6 +50,8 @@ def entries(plan: Plan | None, runs: list[Run]) -> dict[str, dict[str, Any]]:
                 "seeds": [],
                 "test_seeds": [],
             } | shapes[config.program_key]
+            if config.options.devices:
+                configs[config.id]["devices"] = config.options.devices
             if config.parent:
                 step = int(config.marks[config.earlier[-1][0] - 1]) * config.algo.steps_per_update
                 configs[config.id]["fork"] = {"parent_id": config.parent, "step": step}

@@ -11,7 +11,7 @@ import pandas as pd
 
 from jaxpg.errors import JaxpgError
 from jaxpg.results import statistics
-from jaxpg.results.summary import count, labels
+from jaxpg.results.summary import cell, count
 from jaxpg.results.tables import Results, load
 from jaxpg.settings import show
 
@@ -24,17 +24,26 @@ class Entry(NamedTuple):
 
     results: Results
     id: str
+    worst: float
+    """The worst value seen on its task in any folder, which is what a diverged run scores."""
 
     def runs(self, phase: str = "search") -> pd.DataFrame:
-        runs = self.results.run_scores
-        return runs[(runs["config_id"] == self.id) & (runs["phase"] == phase)]
+        runs = self.results.runs_of(self.id, phase)
+        diverged = runs["status"] == "diverged"
+        return runs.assign(**{name: runs[name].mask(diverged, self.worst) for name in ("score", "latest")})
+
+    def scores(self, phase: str = "search") -> np.ndarray:
+        """Of the runs that have finished or diverged."""
+        runs = self.results.runs_of(self.id, phase)
+        values = np.where(runs["status"].to_numpy() == "diverged", self.worst, runs["score"].to_numpy())
+        return values[~np.isnan(values)]
 
     @property
     def label(self) -> str:
         """What tells it from the folder's others on its task."""
-        cells = labels(self.results, pd.Index([self.id])).iloc[0]
-        own = [f"{name}={text}" for name, text in cells[2:].items() if text != "-" and not name.startswith("env.")]
-        return " ".join([cells["algo"], *own])
+        settings = self.results.configs[self.id]["settings"]
+        names = [name for name in self.results.varied if name in settings and not name.startswith("env.")]
+        return " ".join([settings["algo"], *(f"{name}={cell(settings[name])}" for name in names)])
 
 
 class Comparison:
@@ -55,18 +64,26 @@ class Comparison:
         (self.metric,), self._bounds = metrics.values(), bounds or {}
         self.ranked = _ranked(self.folders)
         """By task and then folder: its rows of `scores`."""
+        self._worst = {task: self._worst_of(by_folder) for task, by_folder in self.ranked.items()}
         self.methods = self._methods()
         """By method and then task."""
         self._ended = {
             method: ended
             for method, entries in self.methods.items()
-            if (ended := {task: entry for task, entry in entries.items() if entry.runs()["score"].notna().any()})
+            if (ended := {task: entry for task, entry in entries.items() if len(entry.scores())})
         }
         self.tasks = [task for task in self.ranked if self._ended and all(task in x for x in self._ended.values())]
         entries = [entries[task] for entries in self._ended.values() for task in self.tasks]
-        self.fresh = bool(entries) and all(entry.runs("test")["score"].notna().any() for entry in entries)
+        self.fresh = bool(entries) and all(len(entry.scores("test")) for entry in entries)
         """Whether every score is from test seeds."""
         self.normalised = len(self.tasks) > 1 or self.metric.sign < 0 or bool(self._bounds)
+
+    def _worst_of(self, by_folder: dict[str, pd.DataFrame]) -> float:
+        sign = self.metric.sign
+        return sign * float(np.fmin.reduce([sign * x["worst"].iloc[0] for x in by_folder.values()]))
+
+    def entry(self, task: str, folder: str, config_id: str) -> Entry:
+        return Entry(self.folders[folder], config_id, self._worst[task])
 
     def _methods(self) -> dict[str, dict[str, Entry]]:
         methods: dict[str, dict[str, Entry]] = {}
@@ -75,10 +92,10 @@ class Comparison:
                 results = self.folders[folder]
                 for id, algo in results.settings.loc[scores.index, "algo"].drop_duplicates().items():
                     name = f"{algo} ({folder})" if len(self.folders) > 1 else algo
-                    methods.setdefault(name, {})[task] = Entry(results, id)
+                    methods.setdefault(name, {})[task] = self.entry(task, folder, id)
         if len(methods) > 1 or len(self.ranked) > 1:
             return methods
-        leaders = [Entry(results, id) for id in scores.index[:_MOST_CONFIGS]]
+        leaders = [self.entry(task, folder, id) for id in scores.index[:_MOST_CONFIGS]]
         return {f"{place}. {entry.label}": {task: entry} for place, entry in enumerate(leaders, 1)}
 
     @functools.cached_property
@@ -87,11 +104,8 @@ class Comparison:
         columns: dict[str, list[np.ndarray]] = {method: [] for method in self._ended if self.tasks}
         sign = self.metric.sign
         for task in self.tasks:
-            tables = [
-                x[task].runs("test" if self.fresh else "search").dropna(subset="score") for x in self._ended.values()
-            ]
-            worst = sign * min(sign * table["worst"].iloc[0] for table in tables)
-            values = [table["score"].mask(table["status"] == "diverged", worst).to_numpy() for table in tables]
+            values = [entries[task].scores("test" if self.fresh else "search") for entries in self._ended.values()]
+            worst = self._worst[task]
             env = task.partition(" ")[0]
             low, high = self._bounds.get(task) or self._bounds.get(env) or (worst, sign * max(sign * np.hstack(values)))
             for method, raw in zip(columns, values, strict=True):
@@ -136,7 +150,8 @@ class Comparison:
         if not self.scores:
             return ["No task has ended runs of every method, so there is nothing to compare."]
         fewest, left_out = min(map(len, self.scores.values())), len(self.ranked) - len(self.tasks)
-        chosen = any(len(scores) > len(self.methods) for task in self.tasks for scores in self.ranked[task].values())
+        chosen = any(sum(map(len, self.ranked[task].values())) > len(self.methods) for task in self.tasks)
+        absent = [method for method in self.methods if method not in self._ended]
         notes = {
             f"With {count(fewest, 'seed')} there is no interval. Use at least {statistics.FEWEST_RUNS}.": (
                 fewest < statistics.FEWEST_RUNS
@@ -147,6 +162,7 @@ class Comparison:
             "These configurations were chosen on the same seeds that score them, which flatters them.": (
                 chosen and not self.fresh
             ),
+            f"Left out, with no run that has ended: {'; '.join(absent)}.": absent,
             "Scores are from test seeds.": self.fresh,
             f"{count(left_out, 'task')} that some method lacks {'is' if left_out == 1 else 'are'} left out.": left_out,
             "So that tasks weigh the same, each has only as many seeds as the one with the fewest.": any(

@@ -127,12 +127,17 @@ RULES = [
 ]
 
 
+def diagnosable(runs: pd.DataFrame, curves: pd.DataFrame) -> pd.DataFrame:
+    """The rows of `curves` whose runs are long enough."""
+    long = runs.loc[(runs["phase"] == "search") & (runs["steps_done"] >= _FEWEST_STEPS), "run_id"]
+    curves = curves[curves["run_id"].isin(long)]
+    return curves[curves.groupby("run_id")["step"].transform("size") >= _FEWEST_ROWS]
+
+
 def diagnose(runs: pd.DataFrame, curves: pd.DataFrame, configs: dict[str, Any]) -> pd.DataFrame:
     """See `Results.diagnoses`."""
     rows = []
-    runs = runs[(runs["phase"] == "search") & (runs["steps_done"] >= _FEWEST_STEPS)].set_index("run_id")
-    curves = curves[curves["run_id"].isin(runs.index)]
-    curves = curves[curves.groupby("run_id")["step"].transform("size") >= _FEWEST_ROWS]
+    curves, runs = diagnosable(runs, curves), runs.set_index("run_id")
     if len(curves):
         signs = _signs(runs.loc[curves["run_id"].unique()], curves, configs)
         of_run = runs["config_id"].reindex(signs.index)

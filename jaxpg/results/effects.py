@@ -28,16 +28,13 @@ def effects(results: Results, scores: pd.DataFrame) -> list[Effect]:
     settings = results.settings.loc[scores.index, ["algo", *results.varied]]
     found = []
     for name in settings:
-        if settings[name].nunique(dropna=False) > 1 and (name == "algo" or _swept(settings, name)):
-            points, ticks = _points(settings[name])
+        swept = settings.groupby("algo")[name].transform("nunique", dropna=False) > 1  # not merely unlike another's
+        values = settings[name] if name == "algo" else settings.loc[swept, name]
+        if values.nunique(dropna=False) > 1:
+            points, ticks = _points(values)
             points = points.assign(y=scores["latest"], whole=scores["finished"] > 0).dropna(subset="x")
             found.append(Effect(name, _share(points), points, ticks))
     return sorted(found, key=lambda effect: -np.nan_to_num(effect.share))
-
-
-def _swept(settings: pd.DataFrame, name: str) -> bool:
-    """Not merely different from one algorithm to the next."""
-    return bool((settings.groupby("algo")[name].nunique(dropna=False) > 1).any())
 
 
 def _points(values: pd.Series) -> tuple[pd.DataFrame, list[str]]:
@@ -45,7 +42,7 @@ def _points(values: pd.Series) -> tuple[pd.DataFrame, list[str]]:
         bins = pd.qcut(values, min(_MOST_LEVELS, math.isqrt(len(values))), labels=False, duplicates="drop")
         return pd.DataFrame({"x": values, "bin": bins}), []
     ordered = values.sort_values() if pd.api.types.is_numeric_dtype(values) else values
-    codes, ticks = pd.factorize(ordered.astype(object).map(cell))
+    codes, ticks = pd.factorize(ordered.astype(object).map(cell, na_action="ignore").fillna("none"))
     return pd.DataFrame({"x": codes, "bin": codes}, ordered.index), list(ticks)
 
 

@@ -56,9 +56,14 @@ def _by_seed(entry: Entry, metric: str) -> tuple[pd.DataFrame, pd.Series]:
     """[step, run], in which a diverged run goes on at the task's worst value; and the seconds at each step."""
     runs, curves = entry.runs(), entry.results.curves
     rows = curves["run_id"].isin(runs.index)
-    table = curves[rows].pivot(index="step", columns="run_id", values=metric).reindex(columns=runs.index)
+    table = (
+        curves[rows]
+        .reindex(columns=["step", "run_id", metric])
+        .pivot(index="step", columns="run_id", values=metric)
+        .reindex(columns=runs.index)
+    )
     failed = runs.index[runs["status"] == "diverged"]
-    table[failed] = table[failed].replace([np.inf, -np.inf], np.nan).fillna(runs["worst"].iloc[0])
+    table[failed] = table[failed].replace([np.inf, -np.inf], np.nan).fillna(entry.worst)
     return table, entry.results.wall_times[rows].groupby("step")["seconds"].mean()
 
 

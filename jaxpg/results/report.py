@@ -18,6 +18,7 @@ from matplotlib.figure import Figure
 
 from jaxpg.results import figures, statistics
 from jaxpg.results.comparison import Comparison, Entry, Source
+from jaxpg.results.diagnoses import diagnosable
 from jaxpg.results.effects import Effect, effects
 from jaxpg.results.files import write_csv, writing
 from jaxpg.results.manifest import typable, winner_file
@@ -58,11 +59,10 @@ class Report:
         """For each task, its best configuration of all the folders."""
         found = []
         for task, by_folder in self._tasks:
-            leaders = pd.DataFrame([scores.iloc[0] for scores in by_folder.values()]).assign(folder=list(by_folder))
-            best = leaders.sort_values(["score", "latest"], ascending=self.comparison.metric.sign < 0, kind="stable")
-            results, id = self.comparison.folders[best["folder"].iloc[0]], best.index[0]
+            leaders = {name: self.comparison.entry(task, name, x.index[0]) for name, x in by_folder.items()}
+            best = max(leaders, key=lambda name: _merit(leaders[name]))
             rivals = sum(map(len, by_folder.values())) - 1
-            found.append({"task": self._title(task, best["folder"].iloc[0])} | _answer(Entry(results, id), rivals))
+            found.append({"task": self._title(task, best)} | _answer(leaders[best], rivals))
         return found
 
     def save(self, folder: str | os.PathLike[str] | None = None, csv: bool = False) -> Path:
@@ -102,6 +102,22 @@ class Report:
     def _title(self, task: str, folder: str) -> str:
         return f"{task} ({folder})" if len(self.comparison.folders) > 1 else task
 
+    def _board(self, task: str, folder: str) -> dict[str, Any]:
+        results, scores = self.comparison.folders[folder], self.comparison.ranked[task][folder]
+        top = scores.head(_MOST_ROWS)
+        table = labels(results, top.index).drop(columns="env")
+        entries = [self.comparison.entry(task, folder, id) for id in top.index]
+        values = [entry.scores() for entry in entries]
+        table["seeds"] = top["seeds"]
+        table[results.metric.name] = [number(_merit(entry)[1] * results.metric.sign) for entry in entries]
+        table["95% interval"] = [interval(statistics.mean(x)) or "too few seeds" if len(x) else "" for x in values]
+        table["IQM"] = [number(statistics.iqm(x[:, None]).value) if len(x) else "" for x in values]
+        counts = top[["diverged", "stopped"]].assign(
+            unfinished=top["seeds"] - top[["finished", "diverged", "stopped"]].sum(axis=1)
+        )
+        notes = [", ".join(f"{n} {status}" for status, n in row.items() if n) for _, row in counts.iterrows()]
+        return {"table": table.assign(runs=notes) if any(notes) else table, "more": len(scores) - len(top)}
+
     def _page(self, pictures: dict[str, Any]) -> str:
         source = resources.files("jaxpg.results").joinpath("report.html.j2").read_text("utf-8")
         template = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
@@ -111,17 +127,32 @@ class Report:
             answers=self.answers,
             pictures=pictures,
             hidden_tasks=len(self.comparison.ranked) - len(self._tasks),
-            boards={self._title(task, folder): _board(*rest) for task, folder, *rest in self._boards()},
+            boards={self._title(task, folder): self._board(task, folder) for task, folder, _, _ in self._boards()},
             folders={name: _health(results) for name, results in self.comparison.folders.items()},
         )
 
 
+def _values(entry: Entry) -> np.ndarray:
+    """The scores of its search, or if no run has finished, the latest values."""
+    finished = entry.results.scores.at[entry.id, "finished"]
+    return entry.scores() if finished else entry.runs()["latest"].dropna().to_numpy()
+
+
+def _merit(entry: Entry) -> tuple[bool, float]:
+    values = entry.results.metric.sign * _values(entry)
+    return bool(entry.results.scores.at[entry.id, "finished"]), values.mean() if len(values) else -np.inf
+
+
 def _answer(entry: Entry, rivals: int) -> dict[str, Any]:
-    tests, searched = (entry.runs(phase)["score"].dropna() for phase in ("test", "search"))
-    values = (tests if len(tests) else searched if len(searched) else entry.runs()["latest"].dropna()).to_numpy()
+    tests = entry.scores("test")
+    statuses = entry.runs("test" if len(tests) else "search")["status"]
+    diverged = (statuses == "diverged").sum()
+    values = np.empty(0) if diverged == len(statuses) else tests if len(tests) else _values(entry)
     estimate = statistics.mean(values) if len(values) else statistics.Estimate(np.nan, np.nan, np.nan)
     seeds, bounds = count(len(values), "fresh seed" if len(tests) else "seed"), interval(estimate)
-    if not entry.results.scores.at[entry.id, "finished"]:
+    if diverged == len(statuses):
+        caveat = "Every run diverged."
+    elif not entry.results.scores.at[entry.id, "finished"]:
         caveat = "No run has finished, so this is only the latest value."
     elif not entry.results.search["complete"]:
         caveat = "The job is not complete, so this is the best so far."
@@ -132,8 +163,14 @@ def _answer(entry: Entry, rivals: int) -> dict[str, Any]:
     return {
         "label": entry.label,
         "score": estimate.value,
-        "basis": f"mean of {seeds}, 95% interval {bounds}" if bounds else f"{seeds}: too few for an interval",
-        "caveat": caveat,
+        "basis": f"mean of {seeds}, 95% interval {bounds}"
+        if bounds
+        else f"{seeds}: too few for an interval"
+        if len(values)
+        else "no score",
+        "caveat": f"{caveat} {diverged} of its {len(statuses)} runs diverged.".strip()
+        if 0 < diverged < len(statuses)
+        else caveat,
         "command": _command(entry),
         "settings": entry.results.configs[entry.id]["settings"],
     }
@@ -149,27 +186,13 @@ def _command(entry: Entry) -> str:
     if "earlier" in config["settings"]:
         return ""  # only a spec can hold a schedule
     settings = typable(config["settings"]) | {"preset": None, "tile_width": config["tile_width"]}
+    settings |= {"devices": config["devices"]} if config.get("devices") else {}
     words: list[Any] = [
         settings.pop("algo"),
         settings.pop("env"),
         *(f"{name}={show(x)}" for name, x in settings.items()),
     ]
     return shlex.join(["jaxpg", "train", *words, f"seed={','.join(map(str, config['seeds']))}"])
-
-
-def _board(results: Results, scores: pd.DataFrame) -> dict[str, Any]:
-    top = scores.head(_MOST_ROWS)
-    table = labels(results, top.index).drop(columns="env")
-    values = [Entry(results, id).runs()["score"].dropna().to_numpy() for id in top.index]
-    table["seeds"] = top["seeds"]
-    table[results.metric.name] = top["score"].fillna(top["latest"]).map(number)
-    table["95% interval"] = [interval(statistics.mean(x)) or "too few seeds" if len(x) else "" for x in values]
-    table["IQM"] = [number(statistics.iqm(x[:, None]).value) if len(x) else "" for x in values]
-    counts = top[["diverged", "stopped"]].assign(
-        unfinished=top["seeds"] - top[["finished", "diverged", "stopped"]].sum(axis=1)
-    )
-    notes = [", ".join(f"{n} {status}" for status, n in row.items() if n) for _, row in counts.iterrows()]
-    return {"table": table.assign(runs=notes) if any(notes) else table, "more": len(scores) - len(top)}
 
 
 def _health(results: Results) -> dict[str, Any]:
@@ -182,6 +205,7 @@ def _health(results: Results) -> dict[str, Any]:
         "configs": len(results.settings),
         "steps": int(runs["steps_done"].sum()),
         "troubles": troubles(results),
+        "diagnosed": len(diagnosable(runs, results.curves)) > 0,
         "diverged": table.assign(seed=shown["seed"].to_numpy(), step=[f"{n:,}" for n in shown["steps_done"]]),
         "more": len(diverged) - len(shown),
         "workers": failures(Folder(results.path)) if results.path else [],

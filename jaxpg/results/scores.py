@@ -31,6 +31,7 @@ def scores(runs: pd.DataFrame, metric: Metric) -> pd.DataFrame:
         score=("score", "mean"),
         **{name: ("score", name) for name in ("median", "min", "max")},
         latest=("latest", "mean"),
+        worst=("worst", "first"),
         area=("area", "mean"),
     )
     table.loc[table["finished"] == 0, ["score", "median", "min", "max"]] = np.nan

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.special
+import scipy
 
 FEWEST_RUNS = 3
 """With fewer on a task there is no interval."""
@@ -54,9 +54,8 @@ def improvement(first: np.ndarray, second: np.ndarray) -> Estimate:
     """The chance that a run of `first` beats one of `second` on a task drawn at random. A tie counts as half."""
 
     def chance(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-        ours, theirs = (np.swapaxes(x, 1, 2).reshape(-1, x.shape[1]) for x in (ours, np.sort(theirs, axis=1)))
-        below = [b.searchsorted(a).sum() + b.searchsorted(a, "right").sum() for a, b in zip(ours, theirs, strict=True)]
-        return np.reshape(below, (-1, first.shape[1])).mean(1) / (2 * len(first) * len(second))
+        ranks = scipy.stats.rankdata(np.concatenate([ours, theirs], axis=1), axis=1)[:, : len(first)]
+        return (ranks.mean((1, 2)) - (len(first) + 1) / 2) / len(second)  # Mann and Whitney's U, over the pairs
 
     return _bootstrap(chance, first, second)
 

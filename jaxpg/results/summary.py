@@ -15,7 +15,7 @@ _MOST_ROWS = 12
 
 def number(value: float) -> str:
     """About four significant digits, whatever the scale."""
-    return "-" if math.isnan(value) else f"{value:,.1f}" if 100 <= abs(value) < 1e9 else f"{value:.4g}"
+    return "-" if not math.isfinite(value) else f"{value:,.1f}" if 100 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
 def interval(estimate: tuple[float, float, float]) -> str:
@@ -48,7 +48,9 @@ def summary(results: "Results") -> str:
 
 def labels(results: "Results", ids: pd.Index) -> pd.DataFrame:
     """The algorithm, the environment and the settings that tell these configurations apart, as text."""
-    return results.settings.loc[ids, ["algo", "env", *results.varied]].astype(object).map(cell)
+    names, entries = ["algo", "env", *results.varied], (results.configs[id] for id in ids)
+    rows = (entry["settings"] | entry["options"] for entry in entries)
+    return pd.DataFrame([[cell(row[name]) if name in row else "-" for name in names] for row in rows], ids, names)
 
 
 def layout(table: pd.DataFrame) -> str:
@@ -98,6 +100,4 @@ def troubles(results: "Results") -> list[str]:
 
 
 def cell(value: object) -> str:
-    if isinstance(value, float):
-        return "-" if math.isnan(value) else f"{value:.12g}"
-    return show(value)
+    return f"{value:.12g}" if isinstance(value, float) else show(value)

@@ -141,6 +141,14 @@ class Results:
         tasks = self.settings.groupby(environment, dropna=False, sort=False).ngroup().rename("task")
         return run_scores(self.runs, self.curves, tasks, self.metric)
 
+    def runs_of(self, config_id: str, phase: str) -> pd.DataFrame:
+        """Rows of `run_scores`."""
+        return self.run_scores.iloc[self._places.get((config_id, phase), [])]
+
+    @functools.cached_property
+    def _places(self) -> dict[Any, np.ndarray]:
+        return self.run_scores.groupby(["config_id", "phase"]).indices
+
     @functools.cached_property
     def diagnoses(self) -> pd.DataFrame:
         """One row for each trouble that at least half of a configuration's seeds show: `evidence` and `advice`."""
@@ -190,7 +198,7 @@ class Results:
         for given, value in where.items():
             name = match("setting", given, list(runs))
             value = match(name, value, list(runs[name].unique())) if name in ("algo", "env") else _hashable(value)
-            runs = runs[runs[name].isin([value])]
+            runs = runs[runs[name].isna() if show(value).lower() == "none" else runs[name].isin([value])]
         scores = self.scores[self.scores.index.isin(runs["config_id"])]
         if scores["task"].nunique() > 1:
             name = next(n for n in runs if n.partition(".")[0] == "env" and runs[n].nunique(dropna=False) > 1)

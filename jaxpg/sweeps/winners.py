@@ -45,6 +45,7 @@ def _spec_text(job: Job, space: Space, config: Config) -> str:
     parameters: dict[str, Any] = {name: {"value": value} for name, value in settings.items()}
     consecutive = seeds == list(range(seeds[0], seeds[0] + len(seeds)))
     spec: dict[str, Any] = {"seed": seeds[0], "seeds": len(seeds)} if consecutive else {"seed": {"values": seeds}}
+    spec["metric"] = {name: job.manifest["search"]["metric"][name] for name in ("name", "goal")}
     spec |= {"test_seeds": len(space.test_seeds), "parameters": parameters} | ({"earlier": earlier} if earlier else {})
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
