@@ -25,10 +25,12 @@ def configure(coordinator: str | None = None, processes: int | None = None, proc
     With a `coordinator`, as `host:port`, this process is number `process_id` of `processes` that train each run
     together. Process 0 listens on that address and no other.
     """
-    if jax.config.jax_num_cpu_devices < 0 and "host_platform_device_count" not in os.environ.get("XLA_FLAGS", ""):
+    if jax.config.values["jax_num_cpu_devices"] < 0 and "host_platform_device_count" not in os.environ.get(
+        "XLA_FLAGS", ""
+    ):
         with contextlib.suppress(RuntimeError):  # too late; a job that could have used the devices says so
             jax.config.update("jax_num_cpu_devices", cores())
-    if jax.config.jax_compilation_cache_dir is None and (folder := private_cache()):
+    if jax.config.values["jax_compilation_cache_dir"] is None and (folder := private_cache()):
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     if (coordinator, processes, process_id) != (None, None, None):

@@ -153,4 +153,4 @@ def metric_names(run: Run) -> list[str]:
 
 
 def matmul_precision() -> str:
-    return jax.config.jax_default_matmul_precision or "default"
+    return jax.config.values["jax_default_matmul_precision"] or "default"
