@@ -70,8 +70,9 @@ def test_a_policy_keeps_its_own_action_bounds_in_a_changed_environment():
     assert results.evaluate(**own, **{"env.action_scale": 2}).mean() < -3  # it would adapt if it were stretched
 
 
-@pytest.mark.parametrize(("env", "frames"), [("Pendulum-v1", 6), ("toys:Drawn", 5)])
-def test_a_gif_has_a_frame_for_each_step(tmp_path, env, frames):
+@pytest.mark.parametrize(("env", "frames"), [("Pendulum-v1", 6), ("toys:Drawn", 5), ("Breakout-MinAtar", 3)])
+def test_a_gif_has_a_frame_for_each_step(tmp_path, capfd, env, frames):
     changes = {"env": env, "env.max_steps_in_episode": frames}
     train(env=env).evaluate(episodes=1, gif=tmp_path / "a.gif", **changes)
     assert Image.open(tmp_path / "a.gif").n_frames == frames
+    assert "ALSA" not in capfd.readouterr().err

@@ -1,8 +1,10 @@
 """Episodes of gymnax environments as GIFs."""
 
 import importlib
+import os
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -15,6 +17,8 @@ _THROUGH_GYMNASIUM = ("Acrobot-v1", "CartPole-v1", "Pendulum-v1", "MountainCar-v
 _BY_GYMNAX = ("Catch-bsuite", "Pong-misc", "PointRobot-misc", "MetaMaze-misc", "FourRooms-misc")
 
 
+# Otherwise pygame looks for a screen and a sound card at every frame, and complains of each that it misses.
+@mock.patch.dict(os.environ, SDL_VIDEODRIVER="dummy", SDL_AUDIODRIVER="dummy", PYGAME_HIDE_SUPPORT_PROMPT="1")
 def draw(name: str, env: Any, params: Any, states: list[Any], returns: list[float], gif: Path) -> None:
     if name in _THROUGH_GYMNASIUM:
         with needing("gif", f"Drawing {name}", "gymnax[visualize]"):
