@@ -18,6 +18,7 @@ from jaxpg.results.effects import Effect
 MOST_PANELS = 12
 COLORS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#6A3D9A", "#000000", "#8C564B"]
 STYLE: dict[Any, Any] = {
+    "axes.formatter.useoffset": False,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.titlesize": 10,
@@ -49,7 +50,7 @@ def _short(text: str, width: int = 60) -> str:
 def _legend(figure: Figure, colors: dict[str, str]) -> None:
     handles = [mpl.lines.Line2D([], [], color=color) for color in colors.values()]
     columns = max(1, min(len(colors), int(figure.get_figwidth() * 14) // (8 + min(90, max(map(len, colors))))))
-    figure.legend(handles, [_short(name, 90) for name in colors], loc="outside lower center", ncols=columns)
+    figure.legend(handles, [_short(name, int(figure.get_figwidth() * 12)) for name in colors], loc="outside lower center", ncols=columns)
 
 
 def _by_seed(entry: Entry, metric: str) -> tuple[pd.DataFrame, pd.Series]:
