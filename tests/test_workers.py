@@ -1,12 +1,11 @@
 """Several workers on one folder."""
 
 import json
-import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from helpers import LEARNING_RATES, assert_same_results, checkpoints, small_spec, wait_until
+from helpers import assert_same_results, checkpoints, small_spec, wait_until
 
 import jaxpg
 from jaxpg.engine import backend, lane
@@ -45,24 +44,34 @@ def test_three_workers_train_each_run_once_and_agree_with_one(tmp_path, monkeypa
     assert sorted(path.name for path in tmp_path.glob("[!.]*")) == ["job.json", "parts", "winner.yaml"]
 
 
+STALL_AFTER_THE_FIRST_RUNG = """
+import time
+from jaxpg.engine.lane import Lane
+
+train = Lane.train
+Lane.train = lambda lane, tile, trainer: time.sleep(600) if tile.updates else train(lane, tile, trainer)
+import jaxpg.__main__
+"""
+
+
 def test_a_latecomer_joins_a_search_and_takes_up_the_runs_of_a_killed_worker(tmp_path, spawn):
-    parameters = {"lr": LEARNING_RATES, "total_timesteps": 160_000}
-    spec = small_spec(parameters, method="random", run_cap=8, early_terminate={"min_iter": 1, "eta": 4})
+    spec = small_spec(method="random", run_cap=8, early_terminate={"min_iter": 3, "eta": 4})
     (tmp_path / "s.json").write_text(json.dumps(spec))
     out = tmp_path / "out"
-    first = spawn("-m", "jaxpg", "sweep", "s.json", "checkpoint_seconds=none", "--out", out)
-    wait_until(lambda: list(out.glob("parts/[!.]*")), first)  # it is past the first rung, with nothing else saved
-    first.send_signal(signal.SIGSTOP)  # alive, and slow
+    first = spawn("-c", STALL_AFTER_THE_FIRST_RUNG, "sweep", "s.json", "checkpoint_seconds=none", "--out", out)
+    wait_until(lambda: list(out.glob("parts/[!.]*")), first)
+    wait_until(lambda: ".jsonl 10 " in (out / "workers/claims").read_text(), first)
+    assert not checkpoints(out)  # the two that go on are only in its memory
     with ThreadPoolExecutor(1) as pool:
         second = pool.submit(jaxpg.sweep, spec, out=out, quiet=True)
-        wait_until(lambda: "Running on 2 workers" in status(Folder(out)), first)
-        first.send_signal(signal.SIGCONT)
-        wait_until(lambda: checkpoints(out), first)
-        first.kill()
+        try:
+            wait_until(lambda: checkpoints(out), first)
+            assert "Running on 2 workers" in status(Folder(out))
+        finally:
+            first.kill()
         results = second.result(120)
-    alone = jaxpg.sweep(spec, quiet=True)
-    assert_same_results(results, alone)
-    assert 0 < results.timing.steps <= 2 * 9 * 16_000
+    assert_same_results(results, jaxpg.sweep(spec, quiet=True))
+    assert results.timing.steps == 2 * 7 * 32
     assert "died without a word" in status(Folder(out))
 
 

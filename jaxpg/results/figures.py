@@ -50,7 +50,12 @@ def _short(text: str, width: int = 60) -> str:
 def _legend(figure: Figure, colors: dict[str, str]) -> None:
     handles = [mpl.lines.Line2D([], [], color=color) for color in colors.values()]
     columns = max(1, min(len(colors), int(figure.get_figwidth() * 14) // (8 + min(90, max(map(len, colors))))))
-    figure.legend(handles, [_short(name, int(figure.get_figwidth() * 12)) for name in colors], loc="outside lower center", ncols=columns)
+    figure.legend(
+        handles,
+        [_short(name, int(figure.get_figwidth() * 12)) for name in colors],
+        loc="outside lower center",
+        ncols=columns,
+    )
 
 
 def _by_seed(entry: Entry, metric: str) -> tuple[pd.DataFrame, pd.Series]:
