@@ -33,7 +33,7 @@ def episode_returns(policy: Policy, env: Env, key: Array, episodes: int) -> Arra
     def advance(carry: Any) -> Any:
         time, obs, env_state, running, returns = carry
         keys = jax.random.split(jax.random.fold_in(step_key, time), episodes)
-        step = vector.step(env, keys, env_state, policy.actions.to_env(policy.greedy(obs)))
+        step = vector.step(env, keys, env_state, policy.act(obs))
         returns += jnp.where(running, step.reward, 0.0)
         return time + 1, step.obs, step.state, running & ~(step.terminated | step.truncated), returns
 

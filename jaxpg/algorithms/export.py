@@ -12,7 +12,7 @@ from jaxpg.errors import JaxpgError, needing
 
 def export(policy: Policy, path: Path) -> None:
     def act(*obs: jax.Array) -> jax.Array:
-        return policy.actions.to_env(policy.greedy(policy.observations.encode(obs)))
+        return policy.act(policy.observations.encode(obs))
 
     (batch,) = jax.export.symbolic_shape("batch")
     parts = zip(policy.observations.shapes, policy.observations.categories, strict=True)

@@ -34,10 +34,10 @@ class Policy(struct.PyTreeNode):
         """The next memory and the actions. `done` marks environments whose `obs` begins a new episode."""
         return memory, self(obs)
 
-    def greedy(self, obs: Array) -> Array:
-        """The network's own action for encoded observations."""
+    def act(self, obs: Array) -> Array:
+        """Greedy environment actions for encoded observations."""
         policy: Any = self.actor.apply(self.params, obs if self.obs_scale is None else normalize(obs, *self.obs_scale))
-        return policy.mode()
+        return self.actions.to_env(policy.mode())
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write `__call__` for batches of any size: as ONNX if the name ends in .onnx, or else for `jax.export`."""
@@ -78,4 +78,4 @@ class Policy(struct.PyTreeNode):
 
 @jax.jit
 def _act(policy: Policy, obs: Any) -> Array:
-    return policy.actions.to_env(policy.greedy(policy.observations.encode(obs)))
+    return policy.act(policy.observations.encode(obs))

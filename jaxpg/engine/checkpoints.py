@@ -46,7 +46,9 @@ class Checkpoints:
     def _note(self, path: Path, index: dict[str, Any]) -> dict[str, Any]:
         """The entries of a checkpoint that are their runs' furthest."""
         self._indexes[path] = index
-        further = {id: x for id, x in index.items() if id not in self._furthest or x["updates"] > self._furthest[id][0]}
+        further = {
+            id: x for id, x in index.items() if id not in self._furthest or x["updates"] > self._furthest[id].updates
+        }
         self._furthest |= {id: _Place(place["updates"], path) for id, place in further.items()}
         return further
 

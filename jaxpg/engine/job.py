@@ -62,6 +62,7 @@ class Job:
 
     def enrol(self, runs: list[Run], test: bool = False) -> None:
         """While `revising`, add runs that the search has come to, or that test its winner."""
+        self.plan.add(runs)
         for id, entry in provenance.entries(self.plan, runs).items():
             held = self.manifest["configs"].setdefault(id, entry)
             column = "test_seeds" if test else "seeds"

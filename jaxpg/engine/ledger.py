@@ -90,7 +90,7 @@ class Ledger:
         if run.id not in self.ended:
             return self.snapshots[run.id].curve[self._metric][:evaluations].astype(float)
         failed = self.ended[run.id].status == "diverged" and evaluations == run.config.evals
-        if failed or self.updates(run) < run.config.marks[evaluations - 1]:
+        if failed or self.updates(run) < run.config.updates_until(evaluations):
             return None
         if run.id not in self._series:
             curves = self._store.table(self.ended[run.id].part or "", "curves")
@@ -117,8 +117,11 @@ class Ledger:
 
     def fork(self, parent: Run, child: Run) -> None:
         """Start `child` from `parent`'s state. That only saves time: trained from the start, it would get there too."""
-        updates = child.config.marks[child.config.earlier[-1][0] - 1]
-        if parent.id in self.snapshots and self.updates(parent) == updates and not self.updates(child):
+        if (
+            parent.id in self.snapshots
+            and self.updates(parent) == child.config.fork_updates
+            and not self.updates(child)
+        ):
             with contextlib.suppress(JaxpgError):  # another worker has moved on, and pruned the parent's checkpoint
                 self.snapshots[parent.id] = self.whole(parent)
                 self._record(Report([], {child: self.snapshots[parent.id]}, time.monotonic()))

@@ -35,8 +35,6 @@ def manifest(plan: Plan | None, runs: list[Run], search: dict[str, Any]) -> Mani
 
 def entries(plan: Plan | None, runs: list[Run]) -> dict[str, dict[str, Any]]:
     """The manifest's entry for each configuration, in the order asked for. With no plan, a worker adds tile_width."""
-    if plan:
-        plan.add(runs)
     configs: dict[str, dict[str, Any]] = {}
     shapes: dict[Any, dict[str, Any]] = {}
     for config, seed in runs:
@@ -53,7 +51,7 @@ def entries(plan: Plan | None, runs: list[Run]) -> dict[str, dict[str, Any]]:
             if config.options.devices:
                 configs[config.id]["devices"] = config.options.devices
             if config.parent:
-                step = int(config.marks[config.earlier[-1][0] - 1]) * config.algo.steps_per_update
+                step = config.fork_updates * config.algo.steps_per_update
                 configs[config.id]["fork"] = {"parent_id": config.parent, "step": step}
         configs[config.id]["seeds"].append(seed)
     return configs

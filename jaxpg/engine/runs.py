@@ -64,6 +64,11 @@ class Config:
         return min(evaluation or self.evals, self.evals) * self.algo.num_updates // self.evals
 
     @property
+    def fork_updates(self) -> int:
+        """The updates that a fork shares with its parent."""
+        return self.updates_until(self.earlier[-1][0])
+
+    @property
     def evals(self) -> int:
         return min(self.options.evals, self.algo.num_updates)
 

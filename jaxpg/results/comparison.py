@@ -29,8 +29,7 @@ class Entry(NamedTuple):
 
     def runs(self, phase: str = "search") -> pd.DataFrame:
         runs = self.results.runs_of(self.id, phase)
-        diverged = runs["status"] == "diverged"
-        return runs.assign(**{name: runs[name].mask(diverged, self.worst) for name in ("score", "latest")})
+        return runs.assign(latest=runs["latest"].mask(runs["status"] == "diverged", self.worst))
 
     def scores(self, phase: str = "search") -> np.ndarray:
         """Of the runs that have finished or diverged."""

@@ -67,7 +67,7 @@ def _episode(policy: Policy, env: Env, key: jax.Array) -> tuple[list[Any], list[
 
     @jax.jit
     def advance(obs: jax.Array, state: Any, key: jax.Array) -> Any:
-        return vector.step(env, key[None], state, policy.actions.to_env(policy.greedy(obs)))
+        return vector.step(env, key[None], state, policy.act(obs))
 
     first, *keys = jax.random.split(key, MOST_FRAMES)
     obs, state = jax.jit(vector.reset)(env, first[None])

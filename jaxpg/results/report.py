@@ -145,35 +145,34 @@ def _merit(entry: Entry) -> tuple[bool, float]:
 
 def _answer(entry: Entry, rivals: int) -> dict[str, Any]:
     tests = entry.scores("test")
-    statuses = entry.runs("test" if len(tests) else "search")["status"]
-    diverged = (statuses == "diverged").sum()
-    values = np.empty(0) if diverged == len(statuses) else tests if len(tests) else _values(entry)
-    estimate = statistics.mean(values) if len(values) else statistics.Estimate(np.nan, np.nan, np.nan)
-    seeds, bounds = count(len(values), "fresh seed" if len(tests) else "seed"), interval(estimate)
-    if diverged == len(statuses):
-        caveat = "Every run diverged."
-    elif not entry.results.scores.at[entry.id, "finished"]:
-        caveat = "No run has finished, so this is only the latest value."
-    elif not entry.results.search["complete"]:
-        caveat = "The job is not complete, so this is the best so far."
-    elif rivals and not len(tests):
-        caveat = f"It was chosen from {rivals + 1:,} on these same seeds, which flatters it. Set test_seeds to be fair."
-    else:
-        caveat = ""
-    return {
-        "label": entry.label,
-        "score": estimate.value,
-        "basis": f"mean of {seeds}, 95% interval {bounds}"
-        if bounds
-        else f"{seeds}: too few for an interval"
-        if len(values)
-        else "no score",
-        "caveat": f"{caveat} {diverged} of its {len(statuses)} runs diverged.".strip()
-        if 0 < diverged < len(statuses)
-        else caveat,
-        "command": _command(entry),
-        "settings": entry.results.configs[entry.id]["settings"],
-    }
+    fresh = len(tests) > 0
+    diverged = entry.runs("test" if fresh else "search")["status"] == "diverged"
+    answer = {"label": entry.label, "command": _command(entry), "settings": entry.results.configs[entry.id]["settings"]}
+    if diverged.all():
+        return answer | _scored(np.empty(0), fresh) | {"caveat": "Every run diverged."}
+    caveat = _caveat(entry, rivals, fresh)
+    if diverged.any():
+        caveat = f"{caveat} {diverged.sum()} of its {len(diverged)} runs diverged.".strip()
+    return answer | _scored(tests if fresh else _values(entry), fresh) | {"caveat": caveat}
+
+
+def _scored(values: np.ndarray, fresh: bool) -> dict[str, Any]:
+    if not len(values):
+        return {"score": np.nan, "basis": "no score"}
+    estimate = statistics.mean(values)
+    seeds, bounds = count(len(values), "fresh seed" if fresh else "seed"), interval(estimate)
+    basis = f"mean of {seeds}, 95% interval {bounds}" if bounds else f"{seeds}: too few for an interval"
+    return {"score": estimate.value, "basis": basis}
+
+
+def _caveat(entry: Entry, rivals: int, fresh: bool) -> str:
+    if not entry.results.scores.at[entry.id, "finished"]:
+        return "No run has finished, so this is only the latest value."
+    if not entry.results.search["complete"]:
+        return "The job is not complete, so this is the best so far."
+    if rivals and not fresh:
+        return f"It was chosen from {rivals + 1:,} on these same seeds, which flatters it. Set test_seeds to be fair."
+    return ""
 
 
 def _command(entry: Entry) -> str:

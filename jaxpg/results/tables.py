@@ -115,7 +115,7 @@ class Results:
         """One row for each evaluation of each run, with the metrics of the updates since the one before."""
         return self._curves.drop(columns="seconds").reset_index(drop=True)
 
-    @property
+    @functools.cached_property
     def wall_times(self) -> pd.DataFrame:
         """The training `seconds` behind each row of `curves`: the one table that differs between equal jobs."""
         return self._curves[["run_id", "step", "seconds"]].reset_index(drop=True)
