@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from jaxpg.algorithms.td3 import TD3 as TD3
     from jaxpg.algorithms.trpo import TRPO as TRPO
     from jaxpg.engine.backend import configure as configure
+    from jaxpg.engine.parallel import parallel as parallel
     from jaxpg.envs.registry import make_env as make_env
     from jaxpg.errors import JaxpgError as JaxpgError
     from jaxpg.results.comparison import Comparison as Comparison
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from jaxpg.settings import setting as setting
     from jaxpg.sweeps.api import sweep as sweep
     from jaxpg.sweeps.api import train as train
+    from jaxpg.sweeps.bench import bench as bench
     from jaxpg.sweeps.slurm_options import Slurm as Slurm
 
 _MODULES = {
@@ -43,10 +45,12 @@ _MODULES = {
     "Report": "results.report",
     "Results": "results.tables",
     "Slurm": "sweeps.slurm_options",
+    "bench": "sweeps.bench",
     "configure": "engine.backend",
     "evaluate": "algorithms.evaluation",
     "load": "results.tables",
     "make_env": "envs.registry",
+    "parallel": "engine.parallel",
     "setting": "settings",
     "sweep": "sweeps.api",
     "train": "sweeps.api",

@@ -7,7 +7,7 @@ import numbers
 import operator
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -28,6 +28,8 @@ class Setting:
     bounds: Mapping[str, float] = dataclasses.field(default_factory=dict)
     choices: tuple[str, ...] = ()
     data: bool = False
+    find: Callable[[Any], Any] | None = None
+    """For a setting that also takes `module:Name` and objects: its own check."""
     name: str = ""
     kind: type = float
     optional: bool = False
@@ -40,7 +42,7 @@ class Setting:
     def allowed(self) -> str:
         """The valid values, in words."""
         kinds = {float: "a number", int: "a whole number", bool: "true or false", tuple: "a list of whole numbers"}
-        words = " or ".join(self.choices) or kinds.get(self.kind, "a name")
+        words = " or ".join([*self.choices, *["module:Name"] * bool(self.find)]) or kinds.get(self.kind, "a name")
         bounds = " and ".join(f"{word.replace('_', ' ')} {limit}" for word, limit in self.bounds.items())
         return words + (f", {bounds}" if bounds else "") + (", or none" if self.optional else "")
 
@@ -48,6 +50,8 @@ class Setting:
         """`value` in its canonical type, or an error that names the setting."""
         if self.optional and (value is None or (isinstance(value, str) and value.lower() == "none")):
             return None
+        if self.find:
+            return self.find(value)
         if isinstance(value, str) and self.choices:
             return match(self.name, value, [*self.choices, *["none"] * self.optional])
         try:

@@ -59,10 +59,10 @@ def tune(algo, env, samples, finalists):
 def store(algo, env, preset):
     presets = tomllib.loads(PRESETS.read_text())
     presets.setdefault(algo, {})[env] = preset
-    lines = ["# Written by scripts/tune_presets.py."]
+    lines = ["# scripts/tune_presets.py rewrites this file. It does not search the MinAtar and physics presets."]
     for algo_name, by_env in sorted(presets.items()):
         for env_name, settings in sorted(by_env.items()):
-            lines += ["", f"[{algo_name}.{env_name}]", *(f"{key} = {json.dumps(x)}" for key, x in settings.items())]
+            lines += ["", f'[{algo_name}."{env_name}"]', *(f"{key} = {json.dumps(x)}" for key, x in settings.items())]
     PRESETS.write_text("\n".join(lines) + "\n")
 
 

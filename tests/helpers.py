@@ -7,6 +7,8 @@ import pandas as pd
 from numpy.testing import assert_allclose
 
 from jaxpg.algorithms.learner import Learner
+from jaxpg.envs import vector
+from jaxpg.envs.spaces import Discrete
 from jaxpg.results.parts import Outcome, Part
 from jaxpg.results.store import Memory
 from jaxpg.results.tables import Results
@@ -58,6 +60,14 @@ def run(algo, env, updates, key=KEY):
     return jax.jit(loop)(algo, env, key)
 
 
+def roll(env, steps, num_envs=1, action=0):
+    shape = (steps, num_envs) if isinstance(env.actions, Discrete) else (steps, num_envs, env.actions.size)
+    actions = jnp.full(shape, action, int if isinstance(env.actions, Discrete) else float)
+    return jax.jit(
+        lambda env: vector.rollout(env, vector.start(env, KEY, num_envs), lambda o, m, a: (a, m, None), actions, KEY)
+    )(env)
+
+
 def linear(learner, slopes, intercept):
     """A network with no hidden layer and one output, set by hand."""
 
@@ -81,7 +91,7 @@ def made_up(returns, start=0):
     configs, outcomes = {}, []
     for id, ((env, lr), values) in enumerate(returns.items()):
         seeds = {"seeds": list(range(len(values))), "test_seeds": [], "tile_width": 1, "actions": {"discrete": 2}}
-        configs[str(id)] = {"settings": {"algo": "ppo", "env": env, "lr": lr}, "options": {}} | seeds
+        configs[str(id)] = {"settings": {"algo": "ppo", "env": env, "lr": lr}, "options": {}, "steps": 2} | seeds
         for seed, value in enumerate(values):
             curve = {name: np.array([start, value]) for name in ("eval_return", "train_return", "seconds")}
             status, policy = ("diverged", None) if np.isnan(value) else ("finished", ({}, {}))

@@ -41,7 +41,7 @@ SMALL = ["preset=none", "num_envs=4", "num_steps=8", "hidden=[8]", "total_timest
         ("ppo nowhere:Maze", "No module named 'nowhere'"),
         ("ppo toys.py:Match", "as in toys:Match"),
         ("ppo toys:Macth", "Did you mean 'Match'?"),
-        ("ppo toys:FiveValues", "toys:FiveValues fails in reset or step"),
+        ("ppo toys:FiveValues", "gymnax's old interface"),
         ("toys:Match CartPole-v1", "is not an algorithm"),
     ],
 )
@@ -54,6 +54,8 @@ def test_a_mistake_gets_one_line_before_anything_compiles(cli, monkeypatch, tmp_
 
 
 def test_values_are_read_as_people_type_them():
+    networks = ["mlp", "a.b:Net(widths=(8,8),n=1)", "a:Net(n=2)"]
+    assert parse_overrides([f"network={','.join(networks)}"]) == {"network": networks}
     grid = parse_overrides(["lr=1e-3, .5,0.01", "hidden=[8,8],(4,)", "total_timesteps=1_000", "anneal_lr=True"])
     assert grid == {"lr": [1e-3, 0.5, 0.01], "hidden": [[8, 8], [4]], "total_timesteps": [1000], "anneal_lr": [True]}
     algo = jaxpg.PPO(LR="1e-2", num_envs=1e2, anneal_lr="no", hidden=32, max_grad_norm="None", activation="ReLU")
@@ -108,7 +110,8 @@ def test_quick_answers_import_nothing_slow(python, arguments, absent):
 import atexit, sys
 atexit.register(lambda: print({absent!r} in sys.modules))
 sys.argv[1:] = [{arguments}]
-import jaxpg.__main__
+from jaxpg.__main__ import run
+run()
 """
     assert python("-c", code)[1].splitlines()[-1] == "False"
 

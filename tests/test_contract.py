@@ -1,5 +1,7 @@
 """What every algorithm must do."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +13,7 @@ import jaxpg
 from jaxpg.algorithms.base import Bootstrapping
 from jaxpg.algorithms.off_policy import OffPolicy
 from jaxpg.algorithms.registry import ALGORITHMS, presets
+from jaxpg.core.tuning import untuned
 from jaxpg.settings import settings_of
 
 each_algorithm = pytest.mark.parametrize("name", ALGORITHMS)
@@ -50,7 +53,7 @@ def score(algo, env):
 
 
 @each_algorithm
-def test_a_jitted_update_traces_once_and_holds_no_host_call(name):
+def test_a_jitted_update_traces_once(name):
     traces = []
 
     @jax.jit
@@ -64,8 +67,17 @@ def test_a_jitted_update_traces_once_and_holds_no_host_call(name):
         state = update(algo.replace(lr=lr), jaxpg.make_env("Pendulum-v1", g=lr), state)
         state = jax.device_get(state._replace(key=None))._replace(key=state.key)  # as a restore gives it
     assert (len(traces), state.updates) == (1, 3)
+
+
+@pytest.mark.parametrize(("name", "network"), [*((name, "mlp") for name in ALGORITHMS), ("sac", "cnn"), ("ppo", "gru")])
+def test_an_update_lowers_for_accelerators_with_no_call_out_of_xla(name, network):
+    algo, env = make(name, hidden=[8], network=network), jaxpg.make_env("toys:Spot", box=True)
+    with untuned():
+        traced = jax.jit(lambda *args: algo.update(*args)).trace(env, jax.eval_shape(algo.init, env, KEY))
     for platform in ("cuda", "tpu"):
-        assert "callback" not in update.trace(algo, env, state).lower(lowering_platforms=(platform,)).as_text()
+        text = traced.lower(lowering_platforms=(platform,)).as_text()
+        assert "stablehlo.dot_general" in text
+        assert not re.findall(r"custom_call @(?!Sharding)\w+|callback|stablehlo\.(?:send|recv|infeed|outfeed)", text)
 
 
 @each_algorithm
@@ -91,9 +103,10 @@ def test_a_constant_reward_under_a_time_limit_is_worth_10(name):
     if name == "qac" or isinstance(algo, OffPolicy):
         inputs.append(algo.policy(env, state)(np.ones((1, 1))) / 2)
     for params in state.critic.params if isinstance(algo, OffPolicy) else [state.critic.params]:
-        assert_allclose(algo.critic().apply(params, *inputs), 10, atol=0.2)
+        assert_allclose(algo.critic(env).apply(params, *inputs), 10, atol=0.2)
 
 
+@pytest.mark.slow
 @each_space
 def test_the_defaults_solve_a_toy_task_at_any_scale(name, box):
     algo = make(name, total_timesteps=20_000 if issubclass(ALGORITHMS[name], OffPolicy) else 150_000)
@@ -105,6 +118,7 @@ def test_the_defaults_solve_a_toy_task_at_any_scale(name, box):
     assert (jax.lax.map(scaled, scales) / scales).min() > 0.95
 
 
+@pytest.mark.slow
 @each_algorithm
 def test_a_delayed_reward_is_taken_if_the_discount_makes_it_worthwhile(name):
     algo = make(name, total_timesteps=20_000 if issubclass(ALGORITHMS[name], OffPolicy) else 100_000, hidden=[32])
@@ -121,6 +135,7 @@ def test_thousands_of_environments_trace(name):
     assert jax.eval_shape(algo.update, env, state)[0] == state
 
 
+@pytest.mark.slow
 def test_every_preset_is_valid():
     for name, by_env in presets().items():
         for env, preset in by_env.items():

@@ -6,10 +6,11 @@ import socket
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SMALL, assert_close, assert_same_results, checkpoints, wait_until
+from helpers import SMALL, assert_close, assert_same_results, checkpoints, run, wait_until
 
 import jaxpg
 from jaxpg.core import team
@@ -81,6 +82,7 @@ def listening(port):
     return found
 
 
+@pytest.mark.slow
 def test_two_processes_train_stop_fail_and_resume_as_one(tmp_path, spawn):
     settings = SMALL | {"total_timesteps": 40_000, "num_steps": 32}
     command = ["-m", "jaxpg", "train", "a2c", "Pendulum-v1", *(f"{name}={x}" for name, x in settings.items())]
@@ -110,3 +112,17 @@ def test_two_processes_train_stop_fail_and_resume_as_one(tmp_path, spawn):
     if jax.default_backend() == "cpu":
         whole = jaxpg.train("a2c", "Pendulum-v1", devices=2, quiet=True, **settings)
         assert_same_results(jaxpg.load(tmp_path / "out0"), whole)
+
+
+@pytest.mark.parametrize("runs", [1, 11])
+def test_a_user_s_loop_on_all_devices_agrees_with_vmap(runs):
+    algo = jaxpg.PPO(num_envs=8, num_steps=256 if runs == 1 else 4, hidden=[8], network="gru")
+    env = jaxpg.make_env("Pendulum-v1", max_steps_in_episode=10)
+
+    def loop(lr, key):
+        return run(algo.replace(lr=lr), env, 2, key)
+
+    inputs = jnp.linspace(1e-3, 2e-3, runs), jax.random.split(jax.random.key(0), runs)
+    assert_close(jaxpg.parallel(loop, algo)(*inputs), jax.vmap(loop)(*inputs))
+    with pytest.raises(jaxpg.JaxpgError, match="first axis with an entry for each run"):
+        jaxpg.parallel(loop, algo)(1e-3, inputs[1])

@@ -8,6 +8,7 @@ CARTPOLE = "CartPole-v1", "env.gravity", {"total_timesteps": 60_000}
 PENDULUM = "Pendulum-v1", "env.g", {"total_timesteps": 24_000}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algo", "task", "settings", "tries", "trouble", "advice"),
     [

@@ -1,10 +1,18 @@
+import importlib.util
+import os
 import re
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+MAKE = "import jaxpg; [jaxpg.train('ppo', 'Pendulum-v1', total_timesteps=20_000, out=f'runs/{{x}}') for x in {}]"
+EARLIER = {"policies.md": MAKE.format(["pendulum"]), "reports.md": MAKE.format(["tune", "old", "new"])}
+"""The folders that a page's commands start from."""
 
 
 def test_the_settings_reference_is_current(python):
@@ -26,7 +34,20 @@ def test_python_examples_run(page, python):
     assert "eval_return" in out
 
 
-def test_the_example_environment_is_solved(python):
-    arguments = ["train", "ppo", "corridor:Corridor", "env.length=12", "total_timesteps=50000"]
-    out = python("-m", "jaxpg", *arguments, env={"PYTHONPATH": str(ROOT / "examples")})[1]
-    assert out.splitlines()[1].split()[3] == "0.88"  # 1, less 12 steps at 0.01
+def commands(page):
+    """The jaxpg commands in a page's shell blocks. Those for SLURM or physics become dry runs."""
+    lines = "".join(re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)).splitlines()
+    found = [line.partition(" #")[0] for line in lines if re.match("(cd examples && )?jaxpg ", line)]
+    return [line + " --dry-run" * bool(re.search("--slurm|brax/|playground/", line)) for line in found]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+def test_shell_examples_run(page, tmp_path, python):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    python("-c", EARLIER.get(page.name, ""))
+    path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "WANDB_MODE": "offline"}
+    lines = [line for line in commands(page) if ".onnx" not in line or importlib.util.find_spec("jax2onnx")]
+    script = "\n".join(line if line.endswith("&") else f"({line})" for line in lines)
+    done = subprocess.run(["bash", "-exc", script], cwd=tmp_path, env=os.environ | path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -143,3 +143,11 @@ def test_an_algorithm_object_takes_no_preset_and_given_settings_win():
     assert settings("ppo", preset=["none"])["gamma"] == settings(jaxpg.PPO())["gamma"] == 0.99
     assert settings("ppo", GAMMA=[0.5]) == settings("ppo") | {"gamma": 0.5}
     assert settings(jaxpg.PPO(lr=jnp.float32(0.5)), gamma=[0.25]).items() >= {"lr": 0.5, "gamma": 0.25}.items()
+
+
+def test_tiles_that_do_not_divide_among_the_cores_take_turns(monkeypatch):
+    monkeypatch.setattr(backend, "cores", lambda: 2)
+    runs = grid_runs("ppo", "CartPole-v1", seeds=[8])
+    if jax.default_backend() == "cpu":
+        assert [plan.Plan(runs).lanes_for(tiles) for tiles in range(1, 9)] == [1, 2, 3, 2, 3, 2, 3, 2]
+        assert plan.Plan(runs, workers=2).lanes_for(3) == 2

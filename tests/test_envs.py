@@ -4,23 +4,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from helpers import KEY, SMALL, roll
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxpg
 from jaxpg.core import tuning
 from jaxpg.envs import vector
 from jaxpg.envs.registry import env_names
-from jaxpg.envs.spaces import Box, Discrete
-
-KEY = jax.random.key(0)
-
-
-def roll(env, steps, num_envs=1, action=0):
-    shape = (steps, num_envs) if isinstance(env.actions, Discrete) else (steps, num_envs, env.actions.size)
-    actions = jnp.full(shape, action, int if isinstance(env.actions, Discrete) else float)
-    return jax.jit(
-        lambda env: vector.rollout(env, vector.start(env, KEY, num_envs), lambda _, a: (a, None), actions, KEY)
-    )(env)
+from jaxpg.envs.spaces import Box
 
 
 @pytest.mark.parametrize("name", env_names())
@@ -121,3 +112,36 @@ import matplotlib.pyplot as plt
 print(len(plt.get_fignums()))
 """
     assert python("-c", code, env={"MPLBACKEND": "agg"})[1].split() == ["False", "False", "1"]
+
+
+def faulty(**methods):
+    import toys
+
+    return type("Faulty", (toys.Constant,), methods)
+
+
+def stepping(change):
+    import toys
+
+    return faulty(step_env=lambda self, *args: change(*toys.Constant.step_env(self, *args)))
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: "toys:FiveValues", r"step must return \(obs, .*, truncated, info\).* 5 values. That is"),
+        (lambda: stepping(lambda *values: values[:4]), "step_env must return .* returns 4 values"),
+        (lambda: faulty(reset_env=lambda *_: jnp.ones(1)), r"reset_env must return \(obs, state\)"),
+        (lambda: faulty(step=lambda *_: (0, 0, 0, 0, 0, {})), "final_observation"),
+        (lambda: stepping(lambda o, *rest: (o[0], *rest)), r"observation is float32\[1\] after a .* float32\[\] "),
+        (lambda: stepping(lambda o, s, *rest: (o, s.replace(time=1.5), *rest)), r"state.time is int32.* float32"),
+        (lambda: stepping(lambda o, s, r, *rest: (o, s, jnp.ones(2), *rest)), r"one number as reward; got shape \(2,"),
+        (lambda: faulty(reset_env=lambda *_: (jnp.ones(1), object())), "must be a pytree of arrays"),
+        (lambda: faulty(transition=lambda self, s, *_: (1.0 if s.x > 0 else 0.0, False)), "TracerBoolConversion"),
+        (lambda: faulty(observe_state=lambda self, s, _: jnp.array([1, s.x**0.5])), r"NaN .* 1\d\d of 256 .* entry 1 "),
+    ],
+)  # fmt: skip
+def test_a_faulty_environment_is_explained_before_anything_is_stored(make, message, tmp_path):
+    with pytest.raises(jaxpg.JaxpgError, match=message):
+        jaxpg.train("ppo", make(), out=tmp_path / "out", **SMALL)
+    assert not (tmp_path / "out").exists()

@@ -13,6 +13,8 @@ CASES = {
     "box": ("ppo", "toys:Match", {"env.box": True}, lambda n: [RNG.normal(3, 2, (n, 1))]),
     "squashed": ("sac", "Pendulum-v1", {"learning_starts": 0}, lambda n: [RNG.normal(size=(n, 3))]),
     "dictionary": ("ppo", "toys:Structured", {}, lambda n: [RNG.integers(6, size=n), RNG.normal(size=(n, 2))]),
+    "cnn": ("a2c", "Catch-bsuite", {"network": "cnn"}, lambda n: [RNG.normal(size=(n, 10, 5))]),
+    "gru": ("a2c", "Pendulum-v1", {"network": "gru"}, lambda n: [RNG.normal(size=(n, 3))]),
 }
 
 
@@ -27,8 +29,12 @@ def check_export(case, path, load):
     act = load()
     for n in (1, 3, 1000):
         obs = [x.astype(np.float32 if x.dtype == float else np.int32) for x in sample(n)]
-        np.testing.assert_allclose(act(*obs), policy(tuple(obs)), rtol=1e-4, atol=1e-4)
-    assert len(np.unique(act(*obs))) > 1
+        memory, done = RNG.normal(size=policy.initial_state(n).shape).astype(np.float32), RNG.random(n) < 0.5
+        expected = policy.step(memory, tuple(obs), done)
+        got = act(memory, *obs, done) if policy.recurrent else (memory, act(*obs))
+        for a, b in zip(got, expected, strict=True):
+            np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-4)
+    assert len(np.unique(got[1])) > 1
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -44,9 +50,14 @@ def test_onnxruntime_gives_the_same_actions_for_any_batch_size(tmp_path, case):
 
     def load():
         runtime = onnxruntime.InferenceSession(tmp_path / "p.onnx")
-        return lambda *obs: runtime.run(
-            ["action"], {x.name: y for x, y in zip(runtime.get_inputs(), obs, strict=True)}
-        )[0]
+
+        def act(*inputs):
+            named = {x.name: y for x, y in zip(runtime.get_inputs(), inputs, strict=True)}
+            return (
+                runtime.run(["next_memory", "action"], named) if "done" in named else runtime.run(["action"], named)[0]
+            )
+
+        return act
 
     check_export(case, tmp_path / "p.onnx", load)
 
@@ -76,3 +87,19 @@ def test_a_gif_has_a_frame_for_each_step(tmp_path, capfd, env, frames):
     train(env=env).evaluate(episodes=1, gif=tmp_path / "a.gif", **changes)
     assert Image.open(tmp_path / "a.gif").n_frames == frames
     assert "ALSA" not in capfd.readouterr().err
+
+
+def test_an_environment_object_is_never_rebuilt_from_its_class(tmp_path):
+    import toys
+
+    env = toys.Echo(box=True)
+    results = train(env=env, out=tmp_path)
+    assert results.evaluate(env=env).mean() == pytest.approx(results.runs["eval_return"].item())
+    with pytest.raises(jaxpg.JaxpgError, match="trained on an object of toys:Echo"):
+        results.evaluate(env=toys.Echo)
+    longer = jaxpg.make_env(env, max_steps_in_episode=10)
+    assert results.evaluate(env=longer).mean() == pytest.approx(2 * results.runs["eval_return"].item())
+    with pytest.raises(jaxpg.JaxpgError, match="names no env"):
+        jaxpg.sweep(tmp_path / "winner.yaml")
+    with pytest.raises(jaxpg.JaxpgError, match="objects differ, yet have one name"):
+        train(env=[env, toys.Echo(box=False)])

@@ -117,6 +117,7 @@ def test_evaluation_does_not_favour_short_episodes():
     assert_allclose(returns.mean(), 3, atol=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("env", "score"), [("CartPole-v1", 495), ("Pendulum-v1", -175)])
 def test_presets_reach_their_scores(env, score):
     assert jaxpg.train("ppo", env, seeds=8, quiet=True).runs["eval_return"].median() >= score

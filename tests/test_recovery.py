@@ -29,7 +29,8 @@ def torn(descriptor):
     sync(descriptor)
 
 os.fsync = torn
-import jaxpg.__main__
+from jaxpg.__main__ import run
+run()
 """
 
 
@@ -55,6 +56,7 @@ def test_an_interrupted_or_killed_job_ends_with_the_same_bits(tmp_path, spawn, p
     assert not (tmp_path / "cut" / "checkpoints").exists()
 
 
+@pytest.mark.slow
 def test_a_search_killed_in_the_middle_of_writes_ends_with_the_same_bits(tmp_path, python):
     spec = small_spec(**SEARCHES["bayes"])
     (tmp_path / "s.json").write_text(json.dumps(spec))
@@ -87,15 +89,47 @@ def test_a_search_goes_on_from_the_state_before_and_after_every_write(tmp_path, 
         assert_same_results(jaxpg.sweep(spec, out=folder, quiet=True), whole)
 
 
-def test_replay_goes_on_from_a_checkpoint(tmp_path, monkeypatch):
+@pytest.fixture
+def paused(tmp_path, monkeypatch):
+    """The spec of a search that has left both its runs in one checkpoint, after 6 of 10 updates."""
     parameters = {"algo": "td3", "learning_starts": 32, "batch_size": 8, "buffer_size": 100, "lr": LEARNING_RATES}
     spec = small_spec(parameters, method="random", run_cap=2, early_terminate={"min_iter": 6})
     with monkeypatch.context() as patch, pytest.raises(AttributeError):
-        patch.delattr("jaxpg.sweeps.halving.Contest._survivors")  # it fails at the rung, with every run paused
+        patch.delattr("jaxpg.sweeps.halving.Contest._survivors")
         jaxpg.sweep(spec, out=tmp_path, quiet=True)
-    resumed = jaxpg.sweep(spec, out=tmp_path, quiet=True)
+    return spec
+
+
+def test_replay_goes_on_from_a_checkpoint(tmp_path, paused):
+    resumed = jaxpg.sweep(paused, out=tmp_path, quiet=True)
     assert resumed.timing.steps == 4 * 32
-    assert_same_results(resumed, jaxpg.sweep(spec, quiet=True))
+    assert_same_results(resumed, jaxpg.sweep(paused, quiet=True))
+
+
+@pytest.mark.parametrize("name", ["runs.json", "curves.safetensors", "checksums.json", "states/**/d/*"])
+def test_a_damaged_checkpoint_is_set_aside_and_costs_only_time(tmp_path, paused, caplog, name):
+    file = max(tmp_path.glob(f"checkpoints/*/{name}"), key=lambda path: path.stat().st_size)
+    content = bytearray(file.read_bytes())
+    content[len(content) // 2 if "states" in name else 0] ^= 0x10
+    file.write_bytes(content)
+    results = jaxpg.load(tmp_path)
+    assert (len(results.runs), len(results.curves)) == (2, 0 if name[:4] in ("runs", "curv") else 12)
+    resumed = jaxpg.sweep(paused, out=tmp_path, quiet=True)
+    assert "A checkpoint is damaged" in caplog.text
+    assert resumed.timing.steps == (2 * 6 + 4) * 32
+    assert_same_results(resumed, jaxpg.sweep(paused, quiet=True))
+
+
+def test_a_damaged_compile_cache_is_mended(tmp_path, python):
+    program = "import jaxpg, jax; jaxpg.configure(); jax.config.update('jax_persistent_cache_min_compile_time_secs', 0)"
+    command = "-c", f"{program}; print(jax.jit(jax.numpy.cumsum)(jax.numpy.ones(3)))"
+    own = {"XDG_CACHE_HOME": str(tmp_path)}
+    python(*command, env=own)
+    for entry in tmp_path.glob("jaxpg/*/*cumsum*"):
+        entry.write_bytes(entry.read_bytes()[:50])
+    _, out, errors = python(*command, env=own)
+    assert (out, errors.split()[-5:]) == ("[1. 2. 3.]\n", ["damaged,", "and", "is", "compiled", "again."])
+    assert python(*command, env=own) == (0, out, "")
 
 
 def test_a_failed_save_is_a_clear_error_that_leaves_the_last_good_state(tmp_path, spawn, python):
@@ -104,7 +138,8 @@ def test_a_failed_save_is_a_clear_error_that_leaves_the_last_good_state(tmp_path
     process.terminate()
     process.communicate(timeout=60)
     before = jaxpg.load(tmp_path / "full").runs["steps_done"].item()
-    limit = f"import resource; resource.setrlimit({resource.RLIMIT_FSIZE}, (2000, 2000)); import jaxpg.__main__"
+    limit = f"import resource; resource.setrlimit({resource.RLIMIT_FSIZE}, (2000, 2000))"
+    limit += "; from jaxpg.__main__ import run; run()"
     for period in ("0", "none"):  # a checkpoint fails, and then the results
         status, _, errors = python(
             "-c", limit, *LONG[2:], f"checkpoint_seconds={period}", "--out", "full", env=NO_CACHE

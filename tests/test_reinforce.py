@@ -11,11 +11,12 @@ import jaxpg
 
 def test_returns_do_not_bootstrap_at_a_time_limit_or_a_rollout_s_end():
     algo = jaxpg.Reinforce(gamma=0.9, num_envs=2, num_steps=3, hidden=[], critic_lr=0.05, **RAW)
-    state, metrics = run(algo, jaxpg.make_env("toys:Constant"), 800)
+    env = jaxpg.make_env("toys:Constant")
+    state, metrics = run(algo, env, 800)
     mean_return = np.mean([sum(0.9**k for k in range(left)) for left in range(1, 6)])
     assert_allclose(metrics["target_size"][1::2], mean_return, rtol=1e-5)
     assert np.isnan(metrics["target_size"][::2]).all()
-    assert_allclose(algo.critic().apply(state.critic.params, jnp.ones((1, 1))), mean_return, atol=0.05)
+    assert_allclose(algo.critic(env).apply(state.critic.params, jnp.ones((1, 1))), mean_return, atol=0.05)
 
 
 def test_episodes_longer_than_a_rollout_count_in_full():

@@ -95,3 +95,13 @@ def test_tables_load_without_jax(tmp_path, python):
     train(tmp_path / "out")
     code = "import sys, jaxpg; print(len(jaxpg.load('out').curves), 'jax' in sys.modules)"
     assert python("-c", code)[1].split() == ["10", "False"]
+
+
+def test_a_damaged_part_is_named_and_once_deleted_is_trained_again(tmp_path, cli):
+    whole = train(tmp_path / "out").runs
+    (part,) = (tmp_path / "out" / "parts").iterdir()
+    (part / "runs.parquet").write_bytes(b"torn")
+    assert f"{part.name}/runs.parquet" in cli("status", "out")[2]
+    shutil.rmtree(part)
+    assert "Complete" not in cli("status", "out")[1]
+    assert train(tmp_path / "out").runs["eval_return"].equals(whole["eval_return"])

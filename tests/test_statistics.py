@@ -67,3 +67,10 @@ def test_a_setting_explains_what_it_decides():
 
     assert share(-np.abs(np.arange(400) - 150)) > 0.95
     assert share(RNG.normal(size=400)) < 0.05
+
+
+@pytest.mark.parametrize(("steps", "noted"), [(2, False), (3, True)])
+def test_unequal_budgets_are_noted(steps, noted):
+    results = made_up({("a", 1): [1, 2, 3], ("a", 2): [2, 3, 4]})
+    results.configs["1"]["steps"] = steps
+    assert any("different numbers of steps" in note for note in jaxpg.Comparison(results).notes) == noted

@@ -50,7 +50,8 @@ from jaxpg.engine.lane import Lane
 
 train = Lane.train
 Lane.train = lambda lane, tile, trainer: time.sleep(600) if tile.updates else train(lane, tile, trainer)
-import jaxpg.__main__
+from jaxpg.__main__ import run
+run()
 """
 
 

@@ -162,3 +162,22 @@ class Late(Patience):
 
     def transition(self, state, action, params):
         return 3.0 * (state.time == 39), state.time == 39
+
+
+class Spot(Constant):
+    """One step: a pixel of 255 lies left or right of the image's middle. Say which, and the other if `flip` is 1."""
+
+    def __init__(self, box=False, side=6):
+        self.box, self.side = box, side
+
+    def observe_state(self, state, params):
+        column = ((state.x + 1) / 2 * self.side).astype(int)
+        return {"image": jnp.zeros((self.side, self.side, 2), jnp.uint8).at[2, column, 1].set(255), "flip": flip(state)}
+
+    def transition(self, state, action, params):
+        right = (state.x > 0) != flip(state)
+        return (1 - (action[0] / 2 - right + 0.5) ** 2 * 4 if self.box else action == right), True
+
+
+def flip(state):
+    return jnp.floor(state.x * 1000) % 2 == 1

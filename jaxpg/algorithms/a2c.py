@@ -3,12 +3,12 @@
 from jax import Array
 
 from jaxpg.algorithms.base import Metrics, State
-from jaxpg.algorithms.shared_trunk import TrunkSharing
+from jaxpg.algorithms.recurrent import Remembering
 from jaxpg.envs.protocol import Env
 from jaxpg.envs.vector import Rollout
 
 
-class A2C(TrunkSharing):
+class A2C(Remembering):
     """One gradient step a rollout, with the score weighted by an advantage.
 
     grad J = E[A(s, a) grad log pi(a|s)]

@@ -1,7 +1,9 @@
 """Advantages from a bootstrapped critic V(s), for A2C, both PPOs and TRPO."""
 
 from collections.abc import Callable
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -11,26 +13,28 @@ from jaxpg.core import blocks
 from jaxpg.core.returns import gae, standardize
 from jaxpg.envs.protocol import Env
 from jaxpg.envs.vector import Rollout
+from jaxpg.networks.gru import recalled
 from jaxpg.settings import setting
 
 
 class AdvantageActorCritic(ActorCritic):
     normalize_advantage: bool = setting(True, "Standardise advantages over each rollout.")
 
-    def value(self, env: Env, state: State, obs: Array) -> Array:
+    def value(self, env: Env, state: State, obs: Any) -> Array:
         """V at normalised observations."""
-        return self.critic().apply(state.critic.params, obs)
+        return self.critic(env).apply(state.critic.params, obs)
 
     def digest(self, env: Env, state: State, steps: Rollout) -> Rollout:
         """Run the critic once over all that the actor saw."""
 
-        def values(obs: Array) -> Array:
-            return blocks.map_rows(lambda x: self.value(env, state, state.scaling.obs(x)), obs)
+        def values(seen: Any) -> Array:
+            return blocks.map_rows(lambda x: self.value(env, state, recalled(state.scaling.obs(x[0]), x[1])), seen)
 
-        value = values(as_rows(steps.obs)).reshape(steps.reward.shape)
+        value = values(as_rows((steps.obs, steps.memory))).reshape(steps.reward.shape)
         next_value = _next_values(values, value, steps, self.ended(steps))
-        policy = steps.extras
-        return steps._replace(next_obs=None, extras=(policy, policy.log_prob(steps.action), value, next_value))
+        extras = steps.extras, steps.extras.log_prob(steps.action), value, next_value
+        first_memory = jax.tree.map(lambda x: x[:1], steps.memory)
+        return steps._replace(next_obs=None, memory=first_memory, next_memory=None, extras=extras)
 
     def estimate(self, state: State, steps: Rollout) -> tuple[Batch, Metrics]:
         """Advantages and value targets by GAE."""
@@ -40,10 +44,14 @@ class AdvantageActorCritic(ActorCritic):
         target = advantage + value
         weight = standardize(advantage) if self.normalize_advantage else advantage
         batch = Batch(state.scaling.obs(steps.obs), steps.action, policy, log_prob, weight, target)
-        return as_rows(batch), critic_health(reward, value, target)
+        return self.rows(batch, steps), critic_health(reward, value, target)
+
+    def rows(self, batch: Batch, steps: Rollout) -> Batch:
+        """From [time, environment, ...] to what minibatches are drawn from."""
+        return as_rows(batch)
 
 
-def _next_values(values: Callable[[Array], Array], value: Array, steps: Rollout, ended: Array) -> Array:
+def _next_values(values: Callable[[Any], Array], value: Array, steps: Rollout, ended: Array) -> Array:
     """The value of each step's true successor, and 0 where the task `ended`.
 
     Most successors are the next row of `value`. The critic runs again only for the last step and for time limits,
@@ -55,7 +63,7 @@ def _next_values(values: Callable[[Array], Array], value: Array, steps: Rollout,
         next_value, missing = carry
         first = missing.argmax(0)
         filled = missing & (time == first)
-        found = values(steps.next_obs[first, jnp.arange(len(first))])
+        found = values(jax.tree.map(lambda x: x[first, jnp.arange(len(first))], (steps.next_obs, steps.next_memory)))
         return jnp.where(filled, found, next_value), missing & ~filled
 
     missing = (steps.truncated | (time == len(value) - 1)) & ~ended

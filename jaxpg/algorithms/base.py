@@ -16,7 +16,11 @@ from jaxpg.envs import vector
 from jaxpg.envs.protocol import Env
 from jaxpg.envs.spaces import Box, Discrete
 from jaxpg.errors import JaxpgError
-from jaxpg.networks.models import ACTIVATIONS, MLP, Critic
+from jaxpg.networks.activations import ACTIVATIONS
+from jaxpg.networks.cnn import is_image
+from jaxpg.networks.gru import Memory, recalled
+from jaxpg.networks.models import Critic, Torso
+from jaxpg.networks.registry import NETWORKS, OwnNetwork, find_network
 from jaxpg.settings import Configurable, Setting, setting, settings_of
 
 Metrics = dict[str, Array]
@@ -58,12 +62,16 @@ class Algorithm(Configurable, abc.ABC):
     noise_correlation: float | None = setting(
         None, "Correlation of exploration noise from one step to the next (Ornstein-Uhlenbeck).", at_least=0, below=1
     )
-    network: str = setting("mlp", "The kind of network.", choices=("mlp",))
+    network: str | OwnNetwork = Setting(  # type: ignore[assignment]
+        "mlp", "cnn is for images. gru is for memory, in a2c, ppo and ppo-kl.", choices=NETWORKS, find=find_network
+    )
     hidden: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", at_least=1)
     activation: str = setting("tanh", "The hidden layers' activation.", choices=ACTIVATIONS)
 
     memory_settings: ClassVar[tuple[str, ...]] = ("num_envs", "num_steps")
     """The settings to lower when a run does not fit in memory."""
+
+    can_remember: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_pytree_with_keys_class(cls)
@@ -91,31 +99,47 @@ class Algorithm(Configurable, abc.ABC):
     def validate(self) -> None:
         if self.steps_per_update > _MOST_ROWS:
             raise JaxpgError(f"num_envs x num_steps must be at most {_MOST_ROWS:,}; got {self.steps_per_update:,}.")
+        if self.recurrent and not self.can_remember:
+            raise JaxpgError("network=gru works with a2c, ppo and ppo-kl only.")
+
+    @property
+    def recurrent(self) -> bool:
+        return self.network == "gru"
 
     @classmethod
     def handles(cls, actions: Discrete | Box) -> bool:
         return True
 
+    def check_network(self, env: Env) -> None:
+        if self.network == "cnn" and not any(map(is_image, env.observations.shapes)):
+            shapes = ", ".join(map(str, env.observations.shapes))
+            raise JaxpgError(f"network=cnn needs [height, width, channels] images, and {env.name} observes {shapes}.")
+
     def init(self, env: Env, key: Array) -> State:
         """The state of a new run."""
+        self.check_network(env)
         key, env_key, noise_key, actor_key, critic_key = jax.random.split(key, 5)
-        envs = vector.start(env, env_key, self.num_envs)
+        envs = vector.start(env, env_key, self.num_envs, self.first_memory())
+        sample = jax.tree.map(lambda x: x[:1], recalled(envs.obs, envs.memory))
         shape = (self.num_envs, env.actions.size)
         return State(
             key=key,
             updates=jnp.zeros((), jnp.uint32),
             envs=envs,
             scaling=Scaling.start(envs.obs, self.normalize_obs, self.normalize_reward),
-            actor=self.init_actor(env, actor_key, envs.obs[:1]),
-            critic=self.init_critic(env, critic_key, envs.obs[:1]),
+            actor=self.init_actor(env, actor_key, sample),
+            critic=self.init_critic(env, critic_key, sample),
             noise=None if self.noise_correlation is None else jax.random.normal(noise_key, shape),
         )
+
+    def first_memory(self) -> Memory | None:
+        return None
 
     def init_actor(self, env: Env, key: Array, obs: Array) -> Learner:
         return Learner.of(self.actor(env).init(key, obs))
 
     def init_critic(self, env: Env, key: Array, obs: Array) -> Learner:
-        return Learner.of(self.critic().init(key, obs))
+        return Learner.of(self.critic(env).init(key, obs))
 
     @abc.abstractmethod
     def update(self, env: Env, state: State) -> tuple[State, Metrics]:
@@ -151,11 +175,11 @@ class Algorithm(Configurable, abc.ABC):
         """The exact number of environment steps behind a concrete state."""
         return int(state.updates) * self.steps_per_update
 
-    def torso(self) -> MLP:
-        return MLP(self.hidden, self.activation)
+    def torso(self, env: Env, role: str = "actor") -> Torso:
+        return Torso(self.network, self.hidden, self.activation, env.observations, role)
 
-    def critic(self) -> Any:
-        return Critic(self.torso())
+    def critic(self, env: Env) -> Any:
+        return Critic(self.torso(env, "critic"))
 
     def distribution(self, env: Env, state: State, obs: Array) -> Any:
         """The current policy at observations that are not yet normalised."""
@@ -181,7 +205,7 @@ class Algorithm(Configurable, abc.ABC):
 
     def policy(self, env: Env, state: State) -> Policy:
         """The greedy policy of `state`, from raw observations to the environment's actions."""
-        return Policy(self.actor(env), env.observations, env.actions, state.actor.params, state.scaling.obs_scale)
+        return Policy(self.actor(env), env.actions, state.actor.params, state.scaling.obs_scale).probed()
 
 
 class Bootstrapping(Algorithm):

@@ -27,7 +27,7 @@ class DDPG(OffPolicy):
     exploration_noise: float = setting(0.2, "Deviation of the noise on actions, in half ranges.", at_least=0)
 
     def actor(self, env: Env) -> Any:
-        return Actor(self.torso(), "deterministic", env.actions.size)
+        return Actor(self.torso(env), "deterministic", env.actions.size)
 
     def init_extra(self, actor: Any, critic: Any) -> Targets:
         return Targets(actor, critic)
@@ -37,9 +37,9 @@ class DDPG(OffPolicy):
 
     def learn(self, env: Env, nets: Networks, sample: Sample, rates: tuple[Array, Array]) -> tuple[Networks, Metrics]:
         def next_value(rows: Sample) -> Array:
-            return self.q(nets.extra.critic, rows.next_obs, self.next_action(env, nets.extra.actor, rows)).min(0)
+            return self.q(env, nets.extra.critic, rows.next_obs, self.next_action(env, nets.extra.actor, rows)).min(0)
 
-        critic, critic_metrics = self.fit_critic(nets.critic, sample, next_value, rates[1])
+        critic, critic_metrics = self.fit_critic(env, nets.critic, sample, next_value, rates[1])
         nets, actor_metrics = self.improve_actor(env, nets._replace(critic=critic), sample.obs, rates[0])
         return nets, critic_metrics | actor_metrics
 
@@ -50,7 +50,7 @@ class DDPG(OffPolicy):
         """One step up the first Q network, after which both targets move."""
 
         def loss(params: Any, obs: Array) -> tuple[Array, Metrics]:
-            loss = -self.q(nets.critic.params[:1], obs, self.actor(env).apply(params, obs).action).mean()
+            loss = -self.q(env, nets.critic.params[:1], obs, self.actor(env).apply(params, obs).action).mean()
             return loss, {"policy_loss": loss}
 
         actor, metrics = nets.actor.descend("actor", loss, obs, lr, self.max_grad_norm)

@@ -27,15 +27,15 @@ def episode_returns(policy: Policy, env: Env, key: Array, episodes: int) -> Arra
     reset_key, step_key = jax.random.split(key)
 
     def unfinished(carry: Any) -> Array:
-        time, _, _, running, _ = carry
+        time, running, *_ = carry
         return running.any() & ((time < env.time_limit) | (time < LONGEST_EPISODE))
 
     def advance(carry: Any) -> Any:
-        time, obs, env_state, running, returns = carry
-        keys = jax.random.split(jax.random.fold_in(step_key, time), episodes)
-        step = vector.step(env, keys, env_state, policy.act(obs))
+        time, running, memory, obs, env_state, returns = carry
+        memory, action = policy.act(memory, obs)
+        step = vector.step(env, jax.random.split(jax.random.fold_in(step_key, time), episodes), env_state, action)
         returns += jnp.where(running, step.reward, 0.0)
-        return time + 1, step.obs, step.state, running & ~(step.terminated | step.truncated), returns
+        return time + 1, running & ~(step.terminated | step.truncated), memory, step.obs, step.state, returns
 
-    start = vector.reset(env, jax.random.split(reset_key, episodes))
-    return lax.while_loop(unfinished, advance, (0, *start, jnp.ones(episodes, bool), jnp.zeros(episodes)))[-1]
+    start = policy.initial_state(episodes), *vector.reset(env, jax.random.split(reset_key, episodes))
+    return lax.while_loop(unfinished, advance, (0, jnp.ones(episodes, bool), *start, jnp.zeros(episodes)))[-1]

@@ -12,25 +12,37 @@ from jaxpg.errors import JaxpgError, needing
 
 def export(policy: Policy, path: Path) -> None:
     def act(*obs: jax.Array) -> jax.Array:
-        return policy.act(policy.observations.encode(obs))
+        return policy.act(policy.initial_state(0), policy.observations.encode(obs))[1]
+
+    def step(memory: jax.Array, *rest: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return policy.act(memory, policy.observations.encode(rest[:-1]), rest[-1])
 
     (batch,) = jax.export.symbolic_shape("batch")
-    parts = zip(policy.observations.shapes, policy.observations.categories, strict=True)
-    inputs = [jax.ShapeDtypeStruct((batch, *shape), jnp.int32 if n else jnp.float32) for shape, n in parts]
-    content = _onnx(act, inputs) if path.suffix.lower() == ".onnx" else _stablehlo(act, inputs)
+    parts = list(zip(policy.observations.shapes, policy.observations.categories, strict=True))
+    inputs = {
+        f"obs{i}" if len(parts) > 1 else "obs": jax.ShapeDtypeStruct((batch, *shape), jnp.int32 if n else jnp.float32)
+        for i, (shape, n) in enumerate(parts)
+    }
+    signature: Any = act, inputs, ["action"]
+    if policy.recurrent:
+        memory = jax.ShapeDtypeStruct((batch, policy.initial_state(0).shape[1]), jnp.float32)
+        inputs = {"memory": memory} | inputs | {"done": jax.ShapeDtypeStruct((batch,), bool)}
+        signature = step, inputs, ["next_memory", "action"]
+    content = _onnx(*signature) if path.suffix.lower() == ".onnx" else _stablehlo(*signature[:2])
     try:
         path.write_bytes(content)
     except OSError as error:
         raise JaxpgError(f"Cannot write {path}: {error.strerror}.") from None
 
 
-def _stablehlo(act: Any, inputs: list[jax.ShapeDtypeStruct]) -> bytes:
-    return bytes(jax.export.export(jax.jit(act), platforms=("cpu", "cuda", "rocm", "tpu"))(*inputs).serialize())
+def _stablehlo(fn: Any, inputs: dict[str, jax.ShapeDtypeStruct]) -> bytes:
+    exported = jax.export.export(jax.jit(fn), platforms=("cpu", "cuda", "rocm", "tpu"))(*inputs.values())
+    return bytes(exported.serialize())
 
 
-def _onnx(act: Any, inputs: list[jax.ShapeDtypeStruct]) -> bytes:
+def _onnx(fn: Any, inputs: dict[str, jax.ShapeDtypeStruct], outputs: list[str]) -> bytes:
     with needing("onnx", "Export to ONNX", "jax2onnx>=0.20"):
         from jax2onnx import to_onnx
 
-    names = ["obs"] if len(inputs) == 1 else [f"obs{i}" for i in range(len(inputs))]
-    return to_onnx(act, inputs, model_name="policy", input_names=names, output_names=["action"]).SerializeToString()
+    model = to_onnx(fn, list(inputs.values()), model_name="policy", input_names=list(inputs), output_names=outputs)
+    return model.SerializeToString()

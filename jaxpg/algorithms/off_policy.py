@@ -105,7 +105,7 @@ class OffPolicy(Bootstrapping):
 
     def init_critic(self, env: Env, key: Array, obs: Array) -> Learner:
         action = jnp.zeros((1, env.actions.size))
-        return Learner.of([self.critic().init(key, obs, action) for key in jax.random.split(key, self.critics)])
+        return Learner.of([self.critic(env).init(key, obs, action) for key in jax.random.split(key, self.critics)])
 
     def init(self, env: Env, key: Array) -> State:
         from jaxpg.algorithms.registry import check_actions  # the registry imports this module
@@ -143,9 +143,9 @@ class OffPolicy(Bootstrapping):
         noise_key, env_key = jax.random.split(key)
         state, noise = self.exploration(env, state, noise_key)
 
-        def act(obs: Array, noise: Array) -> tuple[Array, None]:
+        def act(obs: Array, memory: None, noise: Array) -> tuple[Array, None, None]:
             action = self.explore(self.distribution(env, state, obs), noise)
-            return jnp.where(self.warm(state.updates), action, as_uniform(noise)), None
+            return jnp.where(self.warm(state.updates), action, as_uniform(noise)), None, None
 
         envs, steps, metrics = vector.rollout(env, state.envs, act, noise, env_key)
         scaling, ended = state.scaling.see_obs(steps.obs).see_rewards(steps, self.gamma), self.ended(steps)
@@ -174,18 +174,18 @@ class OffPolicy(Bootstrapping):
             jax.random.normal(noise_key, (*shape, 2, action_size)),
         )
 
-    def q(self, params: list[Any], obs: Array, action: Array) -> Array:
+    def q(self, env: Env, params: list[Any], obs: Array, action: Array) -> Array:
         """[critic, row]."""
-        return jnp.stack([self.critic().apply(one, obs, action) for one in params])
+        return jnp.stack([self.critic(env).apply(one, obs, action) for one in params])
 
     def fit_critic(
-        self, critic: Learner, sample: Sample, next_value: Callable[[Sample], Array], lr: Array
+        self, env: Env, critic: Learner, sample: Sample, next_value: Callable[[Sample], Array], lr: Array
     ) -> tuple[Learner, Metrics]:
         """One step of every Q network towards `reward + gamma next_value(rows)`."""
 
         def loss(params: Any, rows: Sample) -> tuple[Array, Metrics]:
             target = rows.reward + rows.discount * next_value(rows)
-            q = self.q(params, rows.obs, rows.action)
+            q = self.q(env, params, rows.obs, rows.action)
             loss = 0.5 * jnp.square(q - target).mean(1).sum()
             metrics = {"value_loss": loss, "td_error": jnp.abs(q - target).mean(), "q_value": q.mean()}
             return loss, metrics | sizes(rows.reward, target)

@@ -25,9 +25,10 @@ from jaxpg.settings import setting
 
 
 class Batch(NamedTuple):
-    """A rollout as rows, ready to learn from."""
+    """A rollout as rows, ready to learn from. With a GRU, a row is one environment's steps: [row, time, ...]."""
 
-    obs: Array
+    obs: Any
+    """As the networks take them."""
     action: Array
     """As sampled, before any clipping to the bounds."""
     policy: Any
@@ -51,7 +52,8 @@ class OnPolicy(Algorithm):
         """Improve the networks on one rollout."""
 
     def actor(self, env: Env) -> Any:
-        return Actor(self.torso(), "categorical" if isinstance(env.actions, Discrete) else "gaussian", env.actions.size)
+        head = "categorical" if isinstance(env.actions, Discrete) else "gaussian"
+        return Actor(self.torso(env), head, env.actions.size)
 
     def init_actor(self, env: Env, key: Array, obs: Array, **options: Any) -> Learner:
         return Learner.of(self.actor(env).clone(init_std=self.init_std).init(key, obs, **options))
@@ -77,13 +79,17 @@ class OnPolicy(Algorithm):
         noise_key, env_key = jax.random.split(key)
         state, noise = self.exploration(env, state, noise_key)
 
-        def act(obs: Array, noise: Array) -> tuple[Array, Distribution]:
-            policy = self.distribution(env, state, obs)
-            return policy.sample(noise), policy
+        def act(obs: Array, memory: Any, noise: Array) -> tuple[Array, Any, Distribution]:
+            policy, memory = self.respond(env, state, obs, memory)
+            return policy.sample(noise), memory, policy
 
         digest = functools.partial(self.digest, env, state)
         envs, steps, metrics = vector.rollout(env, state.envs, act, noise, env_key, digest, self.interrupt(env, state))
         return state._replace(envs=envs, scaling=state.scaling.see_rewards(steps, self.gamma)), steps, metrics
+
+    def respond(self, env: Env, state: State, obs: Array, memory: Any) -> tuple[Distribution, Any]:
+        """The policy at one step of a rollout, and the networks' memory after it."""
+        return self.distribution(env, state, obs), None
 
     def interrupt(self, env: Env, state: State) -> Array | None:
         """The steps of the coming rollout at which to cut episodes short."""
@@ -104,8 +110,8 @@ class OnPolicy(Algorithm):
     def actor_loss(self, env: Env, policy_loss: PolicyLoss) -> Loss:
         return lambda params, rows: self.with_entropy(policy_loss, self.actor(env).apply(params, rows.obs), rows)
 
-    def critic_loss(self, params: Any, rows: Batch) -> tuple[Array, Metrics]:
-        return value_loss(self.critic().apply(params, rows.obs), rows.target)
+    def critic_loss(self, env: Env) -> Loss:
+        return lambda params, rows: value_loss(self.critic(env).apply(params, rows.obs), rows.target)
 
     def fit_networks(
         self,
@@ -120,7 +126,7 @@ class OnPolicy(Algorithm):
         (lr, critic_lr), clip = self.learning_rates(state), self.max_grad_norm
         (actor, actor_metrics), (critic, critic_metrics) = team.both(
             lambda: fit("actor", state.actor, self.actor_loss(env, policy_loss), batch, schedule, lr, clip, stop),
-            lambda: fit("critic", state.critic, self.critic_loss, batch, schedule, critic_lr, clip),
+            lambda: fit("critic", state.critic, self.critic_loss(env), batch, schedule, critic_lr, clip),
         )
         return state._replace(actor=actor, critic=critic), actor_metrics | critic_metrics | {"learning_rate": lr}
 
@@ -148,6 +154,11 @@ class Epochs(OnPolicy):
 
     def validate(self) -> None:
         super().validate()
+        if self.recurrent and self.num_envs % self.num_minibatches:
+            raise JaxpgError(
+                f"With network=gru a minibatch holds whole sequences, so num_minibatches={self.num_minibatches} must "
+                f"divide num_envs={self.num_envs}."
+            )
         if self.steps_per_update % self.num_minibatches:
             raise JaxpgError(
                 f"num_minibatches={self.num_minibatches} must divide num_envs x num_steps "
@@ -163,7 +174,8 @@ class Epochs(OnPolicy):
         return self.update_epochs * self.num_minibatches
 
     def schedule(self, key: Array) -> Array:
-        return minibatches(key, self.steps_per_update, self.update_epochs, self.num_minibatches)
+        rows = self.num_envs if self.recurrent else self.steps_per_update
+        return minibatches(key, rows, self.update_epochs, self.num_minibatches)
 
 
 def value_loss(value: Array, target: Array) -> tuple[Array, Metrics]:

@@ -5,14 +5,14 @@ from jax import Array
 
 from jaxpg.algorithms.base import Metrics, State
 from jaxpg.algorithms.on_policy import Batch, Epochs
-from jaxpg.algorithms.shared_trunk import TrunkSharing
+from jaxpg.algorithms.recurrent import Remembering
 from jaxpg.core.distributions import Distribution
 from jaxpg.envs.protocol import Env
 from jaxpg.envs.vector import Rollout
 from jaxpg.settings import setting
 
 
-class PPO(Epochs, TrunkSharing):
+class PPO(Epochs, Remembering):
     """Epochs of minibatch steps on a clipped surrogate."""
 
     clip_eps: float = setting(0.2, "The surrogate ignores probability ratios beyond 1 +- this.", above=0)

@@ -5,7 +5,7 @@ from jax import Array
 
 from jaxpg.algorithms.base import Metrics, State
 from jaxpg.algorithms.on_policy import Batch, Epochs
-from jaxpg.algorithms.shared_trunk import TrunkSharing
+from jaxpg.algorithms.recurrent import Remembering
 from jaxpg.core import blocks
 from jaxpg.core.distributions import Distribution
 from jaxpg.envs.protocol import Env
@@ -13,7 +13,7 @@ from jaxpg.envs.vector import Rollout
 from jaxpg.settings import setting
 
 
-class PPOKL(Epochs, TrunkSharing):
+class PPOKL(Epochs, Remembering):
     """PPO with a KL penalty in place of the clip. The penalty's weight is the state's `extra`."""
 
     target_kl: float = setting(0.01, "The KL of one update that the penalty steers towards.", above=0)

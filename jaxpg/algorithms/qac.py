@@ -30,13 +30,13 @@ class QActorCritic(Epochs, ActorCritic):
     gae_lambda: float = 0.8
 
     def init_critic(self, env: Env, key: Array, obs: Array) -> Learner:
-        return Learner.of(self.critic().init(key, obs, jnp.zeros((1, env.actions.size))))
+        return Learner.of(self.critic(env).init(key, obs, jnp.zeros((1, env.actions.size))))
 
     def q(self, env: Env, params: Any, obs: Array, action: Array) -> Array:
         """Q of the action as the environment gets it."""
         space = env.actions
         encoded = jax.nn.one_hot(action, space.size) if isinstance(space, Discrete) else space.clip(action)
-        return self.critic().apply(params, obs, encoded)
+        return self.critic(env).apply(params, obs, encoded)
 
     def estimate(self, env: Env, state: State, steps: Rollout, key: Array) -> tuple[Batch, Metrics]:
         def q_values(obs: Array, action: Array) -> Array:

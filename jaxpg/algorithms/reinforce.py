@@ -89,7 +89,7 @@ class Reinforce(OnPolicy):
         """Both networks' losses, as means over all rows, of which those not counted add nothing."""
         (actor, critic), (steps, returns) = params, rows
         policy = self.actor(env).apply(actor, steps.obs)
-        surprise = steps.counted * (returns - (self.critic().apply(critic, steps.obs) if self.baseline else 0.0))
+        surprise = steps.counted * (returns - (self.critic(env).apply(critic, steps.obs) if self.baseline else 0.0))
         metrics = {
             "policy_loss": -(policy.log_prob(steps.action) * lax.stop_gradient(surprise)).mean(),
             "entropy": (steps.counted * policy.entropy()).mean(),

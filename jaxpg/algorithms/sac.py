@@ -32,7 +32,7 @@ class SAC(OffPolicy):
     critics = 2
 
     def actor(self, env: Env) -> Any:
-        return Actor(self.torso(), "squashed", env.actions.size)
+        return Actor(self.torso(env), "squashed", env.actions.size)
 
     def init_extra(self, actor: Any, critic: Any) -> Soft:
         return Soft(critic, Learner.of(jnp.zeros(())))
@@ -46,12 +46,12 @@ class SAC(OffPolicy):
 
         def soft_value(actor: Any, critic: Any, obs: Array, noise: Array) -> tuple[Array, Array]:
             action, log_prob = self.actor(env).apply(actor, obs).sample_and_log_prob(noise)
-            return self.q(critic, obs, action).min(0) - alpha * log_prob, log_prob
+            return self.q(env, critic, obs, action).min(0) - alpha * log_prob, log_prob
 
         def next_value(rows: Sample) -> Array:
             return soft_value(nets.actor.params, target_critic, rows.next_obs, rows.noise[:, 0])[0]
 
-        critic, critic_metrics = self.fit_critic(nets.critic, sample, next_value, critic_lr)
+        critic, critic_metrics = self.fit_critic(env, nets.critic, sample, next_value, critic_lr)
 
         def actor_loss(params: Any, rows: Sample) -> tuple[Array, Metrics]:
             value, log_prob = soft_value(params, critic.params, rows.obs, rows.noise[:, 1])

@@ -27,7 +27,7 @@ class TrunkSharing(AdvantageActorCritic):
     def init_critic(self, env: Env, key: Array, obs: Array) -> Learner:
         return NO_LEARNER if self.shared_trunk else super().init_critic(env, key, obs)
 
-    def value(self, env: Env, state: State, obs: Array) -> Array:
+    def value(self, env: Env, state: State, obs: Any) -> Array:
         if not self.shared_trunk:
             return super().value(env, state, obs)
         return self.actor(env).apply(state.actor.params, obs, value=True)[1]

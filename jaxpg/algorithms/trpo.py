@@ -44,7 +44,7 @@ class TRPO(Epochs, AdvantageActorCritic):
         params, actor_metrics = self.trust_region_step(env, state.actor.params, batch)
         _, lr = self.learning_rates(state)
         critic, losses = fit(
-            "critic", state.critic, self.critic_loss, batch, self.schedule(key), lr, self.max_grad_norm
+            "critic", state.critic, self.critic_loss(env), batch, self.schedule(key), lr, self.max_grad_norm
         )
         return state._replace(actor=Learner(params, None), critic=critic), health | actor_metrics | losses
 

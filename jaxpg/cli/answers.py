@@ -5,8 +5,6 @@ from typing import Annotated, Any
 
 import typer
 
-from jaxpg.errors import JaxpgError
-
 Folder = Annotated[Path, typer.Argument(help="A results folder.")]
 RunId = Annotated[str | None, typer.Option("--run", metavar="RUN_ID", help="By default, the winner's best run.")]
 
@@ -76,16 +74,13 @@ def export(
     from jaxpg.results.tables import load
 
     results, out = load(folder), out or folder / "policy.jax"
-    run_id = run_id or results.best_run(_single(settings))
-    results.policy(run_id).export(out)
+    where = _single(settings)
+    run_id = run_id or results.best_run(where)
+    results.policy(run_id, network={name.lower(): x for name, x in where.items()}.get("network")).export(out)
     print(f"Wrote the policy of run {run_id} to {out}")
 
 
 def _single(settings: list[str] | None) -> dict[str, Any]:
-    from jaxpg.sweeps.overrides import parse_overrides
+    from jaxpg.sweeps.overrides import parse_overrides, single
 
-    given = parse_overrides(settings or [])
-    for name, values in given.items():
-        if len(values) != 1:
-            raise JaxpgError(f"{name} takes one value here.")
-    return {name: values[0] for name, values in given.items()}
+    return single(parse_overrides(settings or []))

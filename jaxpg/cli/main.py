@@ -1,7 +1,8 @@
 """The `jaxpg` command. Each command imports what it needs, so that `--help` loads no JAX."""
 
+import itertools
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -71,6 +72,35 @@ def status(folder: Annotated[Path, typer.Argument(help="A results folder.")]) ->
     from jaxpg.results.store import Folder
 
     print(status(Folder(folder.expanduser())))
+
+
+@app.command()
+def bench(
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[ALGO [ENV]] [name=value]...", help="Commas give several num_envs and runs."),
+    ] = None,
+    seconds: Annotated[float, typer.Option(help="The length of one timing.")] = 1.0,
+    repeats: Annotated[int, typer.Option(help="Timings of each size.")] = 3,
+    out: Annotated[Path, typer.Option(help="The folder for bench.json and bench.png.")] = Path("runs/bench"),
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print only the closing table.")] = False,
+) -> None:
+    """Measure this machine's throughput at several sizes. By default, of ppo on CartPole-v1.
+
+    Example: jaxpg bench td3 Pendulum-v1 num_envs=16,256 runs=1,8
+    """
+    from jaxpg.sweeps.bench import bench
+    from jaxpg.sweeps.overrides import parse_overrides, single
+
+    names = list(itertools.takewhile(lambda word: "=" not in word, arguments or []))[:2]
+    given = {name.lower(): x for name, x in parse_overrides((arguments or [])[len(names) :]).items()}
+    sizes = {"num_envs": given.pop("num_envs", None), "runs": given.pop("runs", None) or given.pop("seeds", None)}
+    if taken := given.keys() & {"algo", "env", "seconds", "repeats", "out", "quiet"}:
+        raise JaxpgError(f"{taken.pop()} is not a setting. The form is: jaxpg bench ALGO ENV name=value --out DIR.")
+    options: dict[str, Any] = {"seconds": seconds, "repeats": repeats, "out": out, "quiet": quiet}
+    options |= sizes | single(given)
+    print(bench(*names, **options))
+    print(f"Wrote {out / 'bench.json'} and {out / 'bench.png'}")
 
 
 app.command()(answers.report)

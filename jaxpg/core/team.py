@@ -58,8 +58,8 @@ def map_envs(fn: Callable[[Any, Any], tuple[A, B]], now: Any, series: Any) -> tu
         return fn(now, series)
     now, series = _gather(fn(_share(now, axes, 0), _share(series, axes, 1)), axes)
     return (
-        jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), now),
-        jax.tree.map(lambda x: jnp.swapaxes(x, 0, 1).reshape(x.shape[1], -1, *x.shape[3:]), series),
+        jax.tree.map(lambda x: lax.collapse(x, 0, 2), now),
+        jax.tree.map(lambda x: lax.collapse(jnp.swapaxes(x, 0, 1), 1, 3), series),
     )
 
 

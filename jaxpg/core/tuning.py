@@ -20,6 +20,10 @@ class Tuning:
     """A batch this small is multiplied one row at a time: a matrix product would mostly multiply padding."""
     narrow_inputs: int = 0
     """Inputs with this few features are copied to [features, batch], which makes their weights' gradient quicker."""
+    own_derivatives: bool = False
+    """Layers and activations state their derivatives in the forms that XLA's CPU kernels are quickest at."""
+    patch_products: bool = False
+    """Convolutions are matrix products over copies of their patches. XLA's own gradient is many times slower."""
     skip_resets: bool = False
     """Branch around resets on steps that need none. On an accelerator a branch makes the host wait."""
     tile_runs: int = 2048
@@ -30,19 +34,26 @@ class Tuning:
     """Compile a narrower tile for the few runs that a search has left. It can change rounding, so the CPU does not."""
     team_rows: int | None = None
     """Idle cores help with a run when there are this many rows of gradients between two exchanges."""
+    bench_envs: tuple[int, ...] = (64, 1024, 16_384, 65_536)
+    bench_runs: tuple[int, ...] = (1, 16, 256)
+    """The sizes that `bench` tries unless it is given others."""
     compiler_options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
 
 _DAY = 86_400
 _CPU = Tuning(
-    block_rows=256,
+    block_rows=512,
     vector_rows=4,
     narrow_inputs=16,
+    own_derivatives=True,
+    patch_products=True,
     skip_resets=True,
     tile_runs=8,
     tile_rows=32,
     refit_tiles=False,
     team_rows=2048,
+    bench_envs=(16, 128, 1024),
+    bench_runs=(1, 8),
     compiler_options={
         "xla_cpu_prefer_vector_width": 512,
         "xla_backend_optimization_level": 1,  # compiles a quarter sooner, and runs as fast

@@ -1,11 +1,17 @@
 """Process-wide set-up: devices and the compile cache."""
 
 import contextlib
+import functools
 import hashlib
+import logging
 import os
 import platform
 import re
+import warnings
+import zlib
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import jax
 import platformdirs
@@ -33,8 +39,22 @@ def configure(coordinator: str | None = None, processes: int | None = None, proc
     if jax.config.values["jax_compilation_cache_dir"] is None and (folder := private_cache()):
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+        warnings.showwarning = functools.partial(_mend_cache, folder, warnings.showwarning)
     if (coordinator, processes, process_id) != (None, None, None):
         _connect(coordinator or "", processes, process_id)
+
+
+def _mend_cache(folder: Path, show: Callable[..., None], message: Any, *where: Any, **more: Any) -> None:
+    """JAX warns of an entry that it cannot read, and compiles, but never replaces it. It names only the function."""
+    damaged = re.match(r"Error reading persistent compilation cache entry for '(\w+)'", str(message))
+    if not damaged:
+        return show(message, *where, **more)
+    for entry in folder.glob(f"{damaged[1]}-*"):
+        try:
+            zlib.decompress(entry.read_bytes())
+        except (zlib.error, OSError):
+            entry.unlink(missing_ok=True)
+    logging.getLogger("jaxpg").warning(f"Part of the compile cache in {folder} was damaged, and is compiled again.")
 
 
 def _connect(coordinator: str, processes: int | None, process_id: int | None) -> None:

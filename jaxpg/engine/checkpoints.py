@@ -16,6 +16,7 @@ import safetensors.numpy
 from jaxpg.engine.runs import Run
 from jaxpg.engine.snapshots import Arrays, Snapshot, row, stack
 from jaxpg.errors import JaxpgError, first_line
+from jaxpg.results.damage import seal
 from jaxpg.results.store import Folder, checkpoint_curves, draft_beside, drafting
 
 _SPARE_BYTES = 1 << 18
@@ -82,6 +83,7 @@ class Checkpoints:
                     checkpointer.save(draft / "states", states, force=True)
                 (draft / "curves.safetensors").write_bytes(safetensors.numpy.save(curves))
                 (draft / "runs.json").write_text(json.dumps(index))
+                seal(draft)
                 _sync(draft)
         except (OSError, ValueError) as error:  # TensorStore reports a failed write as a ValueError
             raise JaxpgError(f"Cannot write a checkpoint in {self._folder.path}: {_cause(error)}") from error

@@ -40,13 +40,13 @@ class Job:
     ) -> None:
         self.plan, self.store, self.manifest = plan, store, store.manifest()
         self._roster, self._display = roster, display
-        self.ledger = Ledger(store, self.manifest, provenance.origin(roster.name))
+        self.ledger = Ledger(store, self.manifest, {"worker": roster.name} | provenance.machine(runs))
         self.stop = threading.Event()
         self.signals: list[int] = []
         trainer = functools.partial(Leading, runs=runs) if jax.process_count() > 1 else Trainer
         self._lanes = [
             Lane(functools.partial(trainer, devices=devices), self.ledger, roster, self.stop, watch)
-            for devices in plan.lanes
+            for devices in plan.lanes + plan.spare_lanes
         ]
         self._seconds, self._next_look = np.zeros(3), 0.0
 
@@ -96,7 +96,7 @@ class Job:
     def _train(self, runs: list[Run], until: int | None, title: str) -> None:
         widths = {run.config.id: self.manifest["configs"][run.config.id]["tile_width"] for run in runs}
         tiles = self.plan.cut(runs, widths, self.ledger.updates, until)
-        lanes = self._lanes[: len(tiles)]
+        lanes = self._lanes[: self.plan.lanes_for(len(tiles))]
 
         def tend() -> None:
             self._display.update(lanes, stopping=self.stop.is_set())

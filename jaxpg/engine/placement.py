@@ -43,7 +43,8 @@ def place(runs: list[Run], workers: int) -> Placement:
         idle = len(devices) - len(runs)
         advice = f"{idle} of {len(devices)} devices have no run. devices=N divides each run among N." * (idle > 0)
         return Placement(list(devices.reshape(-1, 1, 1)), advice=advice)
-    team = (1, 1) if given else _helpful_team(runs, workers)
+    fixed = given or any(run.config.options.tile_width for run in runs)
+    team = (1, 1) if fixed else helpful_team([run.config.algo for run in runs], math.ceil(len(runs) / workers))
     size = math.prod(team)
     if size > 1 and size * math.ceil(len(runs) / workers) <= len(devices):
         return Placement(list(devices[: len(devices) // size * size].reshape(-1, *team)))
@@ -55,13 +56,11 @@ def place(runs: list[Run], workers: int) -> Placement:
 _CONFIGURE = "Call jaxpg.configure() first, for one device on each core."
 
 
-def _helpful_team(runs: list[Run], workers: int) -> tuple[int, int]:
-    """How many cores would help with each run: on the two networks, and on the rows of a batch."""
-    least = tuning().team_rows
-    spare = backend.cores() // math.ceil(len(runs) / workers)
-    if least is None or spare < 2 or any(run.config.options.tile_width for run in runs):
+def helpful_team(algos: list[Algorithm], runs: int) -> tuple[int, int]:
+    """How many cores would help with each of so many `runs`: on the two networks, and on the rows of a batch."""
+    least, spare = tuning().team_rows, backend.cores() // runs
+    if least is None or spare < 2:
         return 1, 1
-    algos = [run.config.algo for run in runs]
     apart = all(a.networks_learn_apart and a.gradient_rows * a.gradient_steps >= least for a in algos)
     networks = 2 if apart else 1
     shares = min(spare // networks, 2 * min(algo.gradient_rows for algo in algos) // least)

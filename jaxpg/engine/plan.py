@@ -6,7 +6,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import jax
+import numpy as np
 
+from jaxpg.algorithms.base import Algorithm
 from jaxpg.core.tuning import tuning
 from jaxpg.engine import backend
 from jaxpg.engine.placement import place
@@ -73,9 +75,17 @@ class Plan:
         self.lanes = self.placement.lanes
         self.shapes: dict[Any, Shape] = {}
         self.add(runs)
+        self.spare_lanes: list[np.ndarray] = []
         if backend.on_cpu():  # where lanes share one memory
-            largest = max(shape.width * shape.run_bytes for shape in self.shapes.values())
-            self.lanes = self.lanes[: max(1, backend.memory_bytes() // largest)]
+            room = max(1, backend.memory_bytes() // max(x.width * x.run_bytes for x in self.shapes.values()))
+            if workers == 1 and self.lanes[0].size == 1:
+                self.spare_lanes = self.lanes[: max(0, room - len(self.lanes))]
+            self.lanes = self.lanes[:room]
+
+    def lanes_for(self, tiles: int) -> int:
+        """How many lanes to use. Three tiles end soonest on two cores if all three take turns, so spare lanes join."""
+        rounds = max(1, tiles // len(self.lanes))
+        return min(math.ceil(tiles / rounds), len(self.lanes) + len(self.spare_lanes))
 
     def add(self, runs: list[Run]) -> None:
         for alike in sorted(group(runs), key=len, reverse=True):
@@ -102,7 +112,6 @@ class Plan:
 
 
 def _shape(config: Config, run_count: int, lane_count: int, workers: int) -> Shape:
-    """The widest vmap that is quick, fits in memory, and leaves no lane without work."""
     algo, given, memory = config.algo, config.options.tile_width, backend.memory_bytes()
     state_bytes, run_bytes = _bytes_needed(config)
     if (given or 1) * run_bytes > memory:
@@ -112,10 +121,15 @@ def _shape(config: Config, run_count: int, lane_count: int, workers: int) -> Sha
             f"{memory / 1e9:,.1f} GB. Lower {first}{', '.join(algo.memory_settings)} or hidden."
         )
     share = memory // lane_count if backend.on_cpu() else memory
+    width = tile_width(algo, run_count, lane_count * workers, share // (2 * run_bytes))
+    return Shape(given or width, state_bytes, run_bytes)
+
+
+def tile_width(algo: Algorithm, runs: int, lanes: int, room: int) -> int:
+    """The widest vmap that is quick, has `room` for its runs, and leaves no lane without work."""
     rows = max(algo.num_envs, algo.gradient_rows * algo.gradient_steps // (4 * algo.num_steps))
-    most = min(tuning().tile_runs, tuning().tile_rows // rows, share // (2 * run_bytes))
-    tiles = math.ceil(run_count / max(most, 1) / (lane_count * workers)) * lane_count * workers
-    return Shape(given or math.ceil(run_count / tiles), state_bytes, run_bytes)
+    most = min(tuning().tile_runs, tuning().tile_rows // rows, room)
+    return math.ceil(runs / (math.ceil(runs / max(most, 1) / lanes) * lanes))
 
 
 def _bytes_needed(config: Config) -> tuple[int, int]:
@@ -124,7 +138,9 @@ def _bytes_needed(config: Config) -> tuple[int, int]:
     state = jax.eval_shape(start_state, jax.tree.map(lambda x: x[0], inputs_of([Run(config, 0)])))
     state_bytes = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(state))
     rollout = algo.steps_per_update * (3 * env.observations.size + 3 * env.actions.size + 16)
-    activations = 3 * sum(algo.hidden) * min(algo.gradient_rows, tuning().block_rows or algo.gradient_rows)
-    evaluation = config.options.eval_episodes * (2 * env.observations.size + 2 * max(algo.hidden, default=0))
+    block = (tuning().block_rows or algo.gradient_rows) * (algo.num_steps if algo.recurrent else 1)
+    encoder = 0 if algo.network == "mlp" else 10 * (algo.hidden[-1] if algo.recurrent else env.observations.size)
+    activations = (3 * sum(algo.hidden) + encoder) * min(algo.gradient_rows, block)
+    evaluation = config.options.eval_episodes * (2 * env.observations.size + 2 * max(algo.hidden, default=0) + encoder)
     copies = 3 if backend.on_cpu() else 1  # a checkpoint makes two on the host
     return state_bytes, copies * state_bytes + 4 * max(rollout + activations, evaluation)

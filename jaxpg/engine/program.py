@@ -68,7 +68,8 @@ def _advance(inputs: Inputs, carry: Carry, updates: Array, new_tally: Array) -> 
     def update(_: Array, carry: Carry) -> Carry:
         state, metrics = _update(inputs, carry.state)
         learned = jax.tree.leaves((state.actor.params, state.critic.params, state.scaling))
-        sound = jnp.stack([carry.sound_updates == carry.state.updates, *(jnp.isfinite(x).all() for x in learned)]).all()
+        zero = sum((x.ravel() * 0).sum() for x in learned)  # unless one is not finite; many times quicker than `all`
+        sound = (carry.sound_updates == carry.state.updates) & (zero == 0)
         return Carry(state, carry.tally.add(metrics), carry.sound_updates + sound)
 
     tally = jax.tree.map(lambda x: jnp.where(new_tally, 0.0, x), carry.tally)

@@ -13,24 +13,25 @@ from jaxpg.engine import backend
 from jaxpg.engine.plan import Plan
 from jaxpg.engine.program import matmul_precision
 from jaxpg.engine.runs import Config, Run, digest
-from jaxpg.envs.registry import one_step
+from jaxpg.envs.checks import one_step
+from jaxpg.networks.registry import NETWORKS
 from jaxpg.results.manifest import Manifest
 
 _PACKAGES = ("jaxpg", "jax", "jaxlib", "flax", "optax", "gymnax")
 _fingerprints: weakref.WeakKeyDictionary[Config, str] = weakref.WeakKeyDictionary()
 
 
-def versions() -> dict[str, str]:
-    return {"python": platform.python_version()} | {name: metadata.version(name) for name in _PACKAGES}
+def versions(runs: list[Run]) -> dict[str, str]:
+    names = [*_PACKAGES, *sorted({name for run in runs for name in run.config.env.packages})]
+    return {"python": platform.python_version()} | {name: metadata.version(name) for name in names}
 
 
-def origin(worker: str) -> dict[str, Any]:
-    machine = {"worker": worker, "device": backend.hardware(), "matmul_precision": matmul_precision()}
-    return machine | {"versions": versions()}
+def machine(runs: list[Run]) -> dict[str, Any]:
+    return {"device": backend.hardware(), "matmul_precision": matmul_precision(), "versions": versions(runs)}
 
 
 def manifest(plan: Plan | None, runs: list[Run], search: dict[str, Any]) -> Manifest:
-    return {"versions": versions(), "search": search, "configs": entries(plan, runs)}
+    return {"versions": versions(runs), "search": search, "configs": entries(plan, runs)}
 
 
 def entries(plan: Plan | None, runs: list[Run]) -> dict[str, dict[str, Any]]:
@@ -50,6 +51,8 @@ def entries(plan: Plan | None, runs: list[Run]) -> dict[str, dict[str, Any]]:
             } | shapes[config.program_key]
             if config.options.devices:
                 configs[config.id]["devices"] = config.options.devices
+            if not config.env.rebuildable:
+                configs[config.id]["env_object"] = True
             if config.parent:
                 step = config.fork_updates * config.algo.steps_per_update
                 configs[config.id]["fork"] = {"parent_id": config.parent, "step": step}
@@ -63,15 +66,16 @@ def _of_shape(config: Config, plan: Plan | None) -> dict[str, Any]:
 
 
 def fingerprint(config: Config) -> str | None:
-    """A digest of what a user's own environment or algorithm computes, or None if both are built in.
+    """A digest of what a user's own environment, network or algorithm computes, or None if all are built in.
 
     Their names stay the same when their code is edited. Without this, the old results would pass for the new code's.
     """
-    if config.algo_name in ALGORITHMS and ":" not in config.env.name:
+    built_in = config.algo_name in ALGORITHMS and config.algo.network in NETWORKS
+    if built_in and ":" not in config.env.name:
         return None
     if config not in _fingerprints:
         with untuned(), jax.default_matmul_precision(None):  # a login node and a GPU must agree on it
-            if config.algo_name in ALGORITHMS:
+            if built_in:
                 traced = jax.jit(one_step).trace(config.env, 0)
             else:
                 update = jax.jit(lambda algo, env: algo.update(env, algo.init(env, jax.random.key(0))))

@@ -12,6 +12,7 @@ import numpy as np
 from jaxpg.algorithms.base import Algorithm
 from jaxpg.envs.protocol import Env
 from jaxpg.errors import JaxpgError
+from jaxpg.networks.registry import OwnNetwork
 from jaxpg.settings import Configurable, setting
 
 SEEDS = 2**32
@@ -109,6 +110,8 @@ class Config:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, OwnNetwork):
+        return value.name
     if isinstance(value, np.ndarray | np.generic | jax.Array):
         return value.tolist()
     if dataclasses.is_dataclass(value) and not isinstance(value, type):

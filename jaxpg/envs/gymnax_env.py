@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import inspect
 import math
 from pathlib import Path
 from typing import Any
@@ -15,10 +14,10 @@ from jax import Array
 
 from jaxpg.envs.lazy_imports import deferred
 from jaxpg.envs.protocol import Env, Step
+from jaxpg.envs.source import Source, build, checked_changes
 from jaxpg.envs.spaces import Box, Discrete, Observations
 from jaxpg.errors import JaxpgError
 from jaxpg.names import match
-from jaxpg.settings import Setting
 
 with deferred("matplotlib.pyplot", "seaborn"):  # gymnax needs them only to draw
     import gymnax
@@ -45,45 +44,24 @@ def registered(name: str) -> "GymnaxEnv":
     if name.lower() == "mnistbandit-bsuite":
         raise JaxpgError("MNISTBandit-bsuite downloads data, which jaxpg never does. Pass it to train() as an object.")
     name = match("environment", name, names())
-    return GymnaxEnv.of(name, gymnax.registration._registry[name])
-
-
-@dataclasses.dataclass(frozen=True)
-class _Source:
-    """Where an environment comes from: an instance, or a factory and the arguments that differ from its defaults."""
-
-    origin: Any
-    arguments: tuple[tuple[str, Any], ...] = ()
-
-    @property
-    def is_factory(self) -> bool:
-        return inspect.isclass(self.origin) or not hasattr(self.origin, "step")
-
-    @property
-    def defaults(self) -> dict[str, Any]:
-        parameters = inspect.signature(self.origin).parameters.values() if self.is_factory else ()
-        named = (p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY))
-        return {p.name: None if p.default is p.empty else p.default for p in named}
+    return GymnaxEnv.of(name, Source(gymnax.registration._registry[name]))
 
 
 @functools.lru_cache(maxsize=256)
-def _build(source: _Source) -> tuple[Any, Any]:
-    """Cached, because a second instance would be a second compiled program."""
+def _build(source: Source) -> tuple[Any, Any]:
+    """The environment and its parameters."""
+    built = build(source)
     with jax.ensure_compile_time_eval():
-        built = source.origin(**dict(source.arguments)) if source.is_factory else source.origin
         return built if isinstance(built, tuple) else (built, built.default_params)
 
 
 @jax.tree_util.register_pytree_node_class
 class GymnaxEnv(Env):
-    def __init__(self, name: str, source: _Source, params: Any) -> None:
+    def __init__(self, name: str, source: Source, params: Any) -> None:
         self.name, self._source, self.params = name, source, params
 
     @classmethod
-    def of(cls, name: str, origin: Any, params: Any = None, **settings: Any) -> "GymnaxEnv":
-        """`origin` is a gymnax environment, its class, or a function that returns one (or one and its params)."""
-        source = _Source(origin)
-        source = _with_arguments(source, {key: value for key, value in settings.items() if key in source.defaults})
+    def of(cls, name: str, source: Source, params: Any = None) -> "GymnaxEnv":
         return cls(name, source, _typed_as_declared(_build(source)[1] if params is None else params))
 
     @property
@@ -112,21 +90,34 @@ class GymnaxEnv(Env):
 
     def reset(self, key: Array) -> tuple[Any, Any]:
         if self._is_plain:
-            return self.gymnax.reset_env(key, self.params)
-        return self.gymnax.reset(key, self.params)
+            return self._unpacked("reset_env", self.gymnax.reset_env(key, self.params), "obs, state")
+        return self._unpacked("reset", self.gymnax.reset(key, self.params), "obs, state")
 
     def step(self, key: Array, state: Any, action: Array) -> Step:
         reset_obs = None
         if self._is_plain:
-            obs, state, reward, terminated, _ = self.gymnax.step_env(key, state, action, self.params)
+            result = self.gymnax.step_env(key, state, action, self.params)
+            values = self._unpacked("step_env", result, "obs, state, reward, terminated, info")
+            obs, state, reward, terminated, _ = values
             truncated = self.gymnax.is_truncated(state, self.params)
         else:
-            reset_obs, state, reward, terminated, truncated, info = self.gymnax.step(key, state, action, self.params)
+            result = self.gymnax.step(key, state, action, self.params)
+            values = self._unpacked("step", result, "obs, state, reward, terminated, truncated, info")
+            reset_obs, state, reward, terminated, truncated, info = values
+            if "final_observation" not in info:
+                raise JaxpgError(f'{self.name}.step must give the true next observation as info["final_observation"].')
             obs = info["final_observation"]
-        terminated, truncated = jnp.asarray(terminated, bool).reshape(()), jnp.asarray(truncated, bool).reshape(())
+        terminated, truncated = self.scalar("terminated", terminated, bool), self.scalar("truncated", truncated, bool)
         if getattr(self.gymnax, "name", None) in _FINITE_HORIZON:
             terminated |= truncated
-        return Step(obs, state, jnp.asarray(reward, jnp.float32).reshape(()), terminated, truncated, reset_obs)
+        return Step(obs, state, self.scalar("reward", reward, jnp.float32), terminated, truncated, reset_obs)
+
+    def _unpacked(self, method: str, result: Any, expected: str) -> Any:
+        count = len(result) if isinstance(result, tuple | list) else 1
+        if count != len(expected.split()):
+            old = " That is gymnax's old interface: split done in two, or write only step_env." * (count == 5)
+            raise JaxpgError(f"{self.name}.{method} must return ({expected}), and returns {count} values.{old}")
+        return result
 
     @property
     def _is_plain(self) -> bool:
@@ -158,8 +149,7 @@ class GymnaxEnv(Env):
                 categories.extend(jax.tree.leaves(_categories(self.gymnax.observation_space(self.params))))
             return self.reset(jax.random.key(0))[0]
 
-        shapes = tuple(part.shape for part in jax.tree.leaves(jax.eval_shape(first_obs)))
-        return Observations(shapes, tuple(categories) if any(categories) else (0,) * len(shapes))
+        return Observations.of(jax.eval_shape(first_obs), tuple(categories))
 
     @property
     def time_limit(self) -> int:
@@ -167,16 +157,15 @@ class GymnaxEnv(Env):
 
     @property
     def settings(self) -> dict[str, Any]:
-        return _fields(self.params) | self._source.defaults | dict(self._source.arguments)
+        return _fields(self.params) | self._source.settings
+
+    @property
+    def rebuildable(self) -> bool:
+        return self._source.named_by(self.name)
 
     def replace(self, **settings: Any) -> "GymnaxEnv":
-        current = self.settings
-        changes = {}
-        for given, value in settings.items():
-            name = match(f"parameter of {self.name}:", f"env.{given}", [f"env.{key}" for key in current])[4:]
-            changes[name] = _like(current[name], name, value)
-        source = _with_arguments(self._source, {k: v for k, v in changes.items() if k in self._source.defaults})
-        params = self.params
+        changes = checked_changes(self, settings, [_LIMIT])
+        source, params = self._source.given(changes), self.params
         if source != self._source:  # default parameters may follow from the arguments; keep only those that were set
             old = _fields(_build(self._source)[1])
             changes = {k: v for k, v in _fields(params).items() if not _equal(v, old[k])} | changes
@@ -191,16 +180,6 @@ class GymnaxEnv(Env):
 
     def __repr__(self) -> str:
         return f"GymnaxEnv({self.name!r}, {self.params})"
-
-
-def _with_arguments(source: _Source, changes: dict[str, Any]) -> _Source:
-    arguments = dict(source.arguments) | {key: _frozen(value) for key, value in changes.items()}
-    changed = {key: value for key, value in arguments.items() if value != source.defaults[key]}
-    return _Source(source.origin, tuple(sorted(changed.items())))
-
-
-def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
 
 
 def _fields(params: Any) -> dict[str, Any]:
@@ -222,22 +201,6 @@ def _typed_as_declared(params: Any) -> Any:
     if hasattr(values.get(_LIMIT), "item"):
         changes[_LIMIT] = values[_LIMIT].item()
     return dataclasses.replace(params, **changes) if changes else params
-
-
-def _like(current: Any, name: str, value: Any) -> Any:
-    """`value`, checked to be of the same kind as the `current` one."""
-    if isinstance(value, jax.core.Tracer):
-        if name == _LIMIT:
-            raise JaxpgError(f"env.{name} shapes the compiled program, so it cannot be traced or vmapped.")
-        return value
-    if type(current) in (bool, int, float, str):
-        bounds = {"at_least": 1} if name == _LIMIT else {}
-        return Setting(current, bounds=bounds, name=f"env.{name}", kind=type(current)).check(value)
-    if hasattr(current, "shape"):
-        if np.shape(value) != current.shape:
-            raise JaxpgError(f"env.{name} must have shape {current.shape}; got {value}.")
-        return jnp.asarray(value, current.dtype)
-    return _frozen(value)
 
 
 def _categories(space: Any) -> Any:

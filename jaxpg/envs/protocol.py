@@ -4,6 +4,7 @@ import abc
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 from jax import Array
 
 from jaxpg.envs.spaces import Box, Discrete, Observations
@@ -28,6 +29,10 @@ class Env(abc.ABC):
 
     name: str
     observations: Observations
+    dear_reset = False
+    """Whether a reset costs about as much as a step, and a step much more than a branch."""
+    packages: tuple[str, ...] = ()
+    """Optional packages whose versions decide what it computes."""
 
     @abc.abstractmethod
     def reset(self, key: Array) -> tuple[Any, Any]:
@@ -53,6 +58,18 @@ class Env(abc.ABC):
     @abc.abstractmethod
     def replace(self, **settings: Any) -> "Env":
         """This environment with other values for some of its `settings`."""
+
+    @property
+    def rebuildable(self) -> bool:
+        """Whether `make_env(name, **settings)` gives this environment."""
+        return True
+
+    def scalar(self, what: str, value: Any, dtype: Any) -> Array:
+        """One of the single numbers that a step returns."""
+        array = jnp.asarray(value, dtype)
+        if array.size != 1:
+            raise JaxpgError(f"A step of {self.name} must return one number as {what}; got shape {array.shape}.")
+        return array.reshape(())
 
     def draw(self, states: list[Any], returns: list[float], gif: Path) -> None:
         """Animate an episode from its states, and the return so far at each."""

@@ -2,11 +2,9 @@
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-
+from jaxpg.envs import physics_suites
 from jaxpg.envs.protocol import Env
-from jaxpg.envs.spaces import Discrete
+from jaxpg.envs.source import build
 from jaxpg.errors import JaxpgError, first_line
 from jaxpg.names import import_object, reference_to
 
@@ -20,7 +18,8 @@ def env_names() -> list[str]:
 def make_env(env: Any, **settings: Any) -> Env:
     """An environment as a pytree, with `settings` for its parameters or constructor arguments.
 
-    `env` is a gymnax name, `module:Name`, a gymnax environment or its class, or what `gymnax.make` returns.
+    `env` is a name such as CartPole-v1 or brax/hopper, `module:Name`, an environment of gymnax, Brax or Playground, its
+    class, or what `gymnax.make` returns.
     """
     try:
         return _find(env, settings).replace(**settings)
@@ -33,6 +32,8 @@ def make_env(env: Any, **settings: Any) -> Env:
 def _find(env: Any, settings: dict[str, Any]) -> Env:
     if isinstance(env, Env):
         return env
+    if isinstance(env, str) and ":" not in env and "/" in env:
+        return physics_suites.registered(env)
     from jaxpg.envs import gymnax_env
 
     if isinstance(env, str) and ":" not in env:
@@ -42,23 +43,5 @@ def _find(env: Any, settings: dict[str, Any]) -> Env:
         return origin
     origin, params = origin if isinstance(origin, tuple) else (origin, None)
     name = env if isinstance(env, str) else reference_to(origin if hasattr(origin, "__qualname__") else type(origin))
-    return gymnax_env.GymnaxEnv.of(name, origin, params, **settings)
-
-
-def one_step(env: Env, seed: int) -> Any:
-    """A reset and a step: all of an environment's code."""
-    key, space = jax.random.key(seed), env.actions
-    action = jnp.zeros((1,), int) if isinstance(space, Discrete) else jnp.zeros((1, space.size))
-    obs, state = env.reset(key)
-    step = env.step(key, state, space.to_env(action)[0])
-    return step, env.observations.encode(jax.tree.map(lambda a, b: jnp.stack([a, b]), obs, step.obs))
-
-
-def check(env: Env) -> None:
-    """Trace an environment, so that a fault in it is reported as such before anything compiles."""
-    try:
-        jax.eval_shape(one_step, env, 0)
-    except JaxpgError:
-        raise
-    except Exception as error:
-        raise JaxpgError(f"The environment {env.name} fails in reset or step: {first_line(error)}") from error
+    source = physics_suites.source_of(origin).given(settings)
+    return physics_suites.adapted(name, source, build(source)) or gymnax_env.GymnaxEnv.of(name, source, params)

@@ -1,8 +1,9 @@
 """The translation between an environment's observations and actions and a network's."""
 
 import dataclasses
+import itertools
 import math
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -52,10 +53,31 @@ class Observations:
 
     shapes: tuple[tuple[int, ...], ...]
     categories: tuple[int, ...]
+    names: tuple[str, ...] = ()
+    """Each array's place in a dictionary or tuple, such as `arm.angle`. Empty if the observation is one array."""
+
+    @classmethod
+    def of(cls, obs: Any, categories: tuple[int, ...] = ()) -> Self:
+        """Of observations like this one."""
+        paths, parts = zip(*jax.tree.leaves_with_path(obs), strict=True)
+        names = tuple(jax.tree_util.keystr(path, simple=True, separator=".") for path in paths if path)
+        return cls(tuple(part.shape for part in parts), categories if any(categories) else (0,) * len(parts), names)
+
+    @property
+    def encoded_shapes(self) -> list[tuple[int, ...]]:
+        return [(*shape, n) if n else shape for shape, n in zip(self.shapes, self.categories, strict=True)]
 
     @property
     def size(self) -> int:
-        return sum(math.prod(shape) * max(n, 1) for shape, n in zip(self.shapes, self.categories, strict=True))
+        return sum(map(math.prod, self.encoded_shapes))
+
+    def split(self, rows: Array) -> list[Array]:
+        """The arrays in encoded rows, each in its own shape."""
+        ends = itertools.accumulate(map(math.prod, self.encoded_shapes))
+        return [
+            rows[:, end - math.prod(shape) : end].reshape(rows.shape[0], *shape)
+            for shape, end in zip(self.encoded_shapes, ends, strict=True)
+        ]
 
     def encode(self, obs: Any) -> Array:
         """A batch of raw observations as rows of float32, with indices one-hot."""

@@ -1,7 +1,8 @@
 """Many environments at once, with automatic resets and episode accounting."""
 
+import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +21,10 @@ class Envs(NamedTuple):
     state: Any
     episode_return: Array
     episode_length: Array
+    memory: Any = None
+    """The actor's, if it has one: arrays of [environment, ...], which are zero at the start of an episode."""
+    spares: "_Spares | None" = None
+    """Kept from one rollout to the next only where a reset is dear."""
 
 
 class Rollout(NamedTuple):
@@ -36,6 +41,9 @@ class Rollout(NamedTuple):
     """Whatever the actor returned beside its action."""
     interrupted: Any = None
     """Where the caller, not the environment, truncated an episode."""
+    memory: Any = None
+    next_memory: Any = None
+    """What belongs with `obs`, and with `next_obs`."""
 
     @property
     def done(self) -> Array:
@@ -57,34 +65,37 @@ def step(env: Env, keys: Array, state: Any, action: Array) -> Step:
     )
 
 
-def start(env: Env, key: Array, num_envs: int) -> Envs:
-    return Envs(*reset(env, jax.random.split(key, num_envs)), jnp.zeros(num_envs), jnp.zeros(num_envs))
+def start(env: Env, key: Array, num_envs: int, memory: Any = None) -> Envs:
+    now = reset(env, jax.random.split(key, num_envs))
+    spares = _Spares.none_yet(now, jax.random.fold_in(key, num_envs)) if env.dear_reset else None
+    return Envs(*now, jnp.zeros(num_envs), jnp.zeros(num_envs), memory, spares)
 
 
 def rollout(
     env: Env,
     envs: Envs,
-    act: Callable[[Array, Any], tuple[Array, Any]],
+    act: Callable[[Array, Any, Any], tuple[Array, Any, Any]],
     noise: Any,
     key: Array,
     digest: Callable[[Rollout], Rollout] = lambda steps: steps,
     interrupt: Array | None = None,
 ) -> tuple[Envs, Rollout, dict[str, Array]]:
-    """Step once for each entry of `noise` ([time, environment, ...]), choosing by `act(obs, noise[t])`.
+    """Step once for each entry of `noise`, [time, environment, ...].
 
-    A team divides the environments. `digest` is work on each environment's steps that it can divide likewise, and may
-    drop what the members need not exchange. Episodes are cut where `interrupt` is set, and left out of the metrics.
+    `act(obs, memory, noise[t])` gives the action, the next memory, and any extras. A team divides the environments.
+    `digest` is work on each environment's steps that it can divide likewise, and may drop what the members need not
+    exchange. Episodes are cut where `interrupt` is set, and left out of the metrics.
     """
     step_key, reset_key = jax.random.split(key)
-    num_steps, num_envs = jax.tree.leaves(noise)[0].shape[:2]
-    keys = jax.random.split(step_key, (num_steps, num_envs))
+    keys = jax.random.split(step_key, jax.tree.leaves(noise)[0].shape[:2])
 
-    def run(now: Any, inputs: Any) -> tuple[Any, Rollout]:
-        now, steps = _scan(env, act, now[0], now[1], inputs)
-        return now, digest(steps)
+    def run(carry: _Carry, inputs: Any) -> tuple[_Carry, Rollout]:
+        carry, steps = lax.scan(functools.partial(_advance, env, act), carry, inputs)
+        return carry if env.dear_reset else carry._replace(spares=None), digest(steps)
 
-    now = (envs.obs, envs.state), jax.random.split(reset_key, num_envs)
-    (obs, state), steps = team.map_envs(run, now, (noise, keys, interrupt))
+    now = envs.obs, envs.state
+    carry = _Carry(now, envs.memory, envs.spares or _Spares.none_yet(now, reset_key))
+    (now, memory, spares), steps = team.map_envs(run, carry, (noise, keys, interrupt))
     returns, open_returns = episode_sums(steps.reward, steps.done, envs.episode_return)
     lengths, open_lengths = episode_sums(jnp.ones_like(steps.reward), steps.done, envs.episode_length)
     whole = steps.done if interrupt is None else steps.done & ~steps.interrupted
@@ -93,7 +104,7 @@ def rollout(
         "train_return": returns.mean(where=whole),
         "episode_length": lengths.mean(where=whole),
     }
-    return Envs(obs, state, open_returns, open_lengths), steps, metrics
+    return Envs(*now, open_returns, open_lengths, memory, spares), steps, metrics  # type: ignore[call-arg]
 
 
 class _Spares(NamedTuple):
@@ -101,16 +112,31 @@ class _Spares(NamedTuple):
 
     start: Any
     used: Array
+    key_data: Array
     number: Array
-    """Which of the environment's starts in this rollout it is. That picks the key, whenever it was drawn."""
+    """Which of the environment's starts it is. That picks the key, whenever it was drawn."""
+
+    @classmethod
+    def none_yet(cls, like: tuple[Array, Any], key: Array) -> Self:
+        n = len(like[0])
+        keys = jax.random.key_data(jax.random.split(key, n))
+        return cls(jax.tree.map(jnp.zeros_like, like), jnp.ones(n, bool), keys, jnp.zeros(n, jnp.uint32))
 
 
-def _restart(env: Env, keys: Array, spares: _Spares, done: Array, now: Any) -> tuple[_Spares, Any]:
+class _Carry(NamedTuple):
+    now: tuple[Array, Any]
+    """Observations and states."""
+    memory: Any
+    spares: Any
+
+
+def _restart(env: Env, spares: _Spares, done: Array, now: Any) -> tuple[_Spares, Any]:
     def redraw(spares: _Spares) -> _Spares:
         number = spares.number + spares.used
-        return _Spares(reset(env, jax.vmap(jax.random.fold_in)(keys, number)), jnp.zeros_like(done), number)
+        keys = jax.vmap(jax.random.fold_in)(jax.random.wrap_key_data(spares.key_data), number)
+        return _Spares(reset(env, keys), jnp.zeros_like(done), spares.key_data, number)
 
-    if tuning().skip_resets:  # a loop, because under vmap a `cond` would take both branches
+    if tuning().skip_resets or env.dear_reset:  # a loop, because under vmap a `cond` would take both branches
         spares = lax.while_loop(lambda spares: jnp.any(done & spares.used), redraw, spares)
     else:
         spares = redraw(spares)
@@ -118,23 +144,19 @@ def _restart(env: Env, keys: Array, spares: _Spares, done: Array, now: Any) -> t
     return spares._replace(used=spares.used | done), now
 
 
-def _scan(env: Env, act: Callable[..., Any], now: Any, reset_keys: Array, inputs: Any) -> tuple[Any, Rollout]:
-    def advance(carry: Any, inputs: Any) -> tuple[Any, Rollout]:
-        (spares, (obs, state)), (noise, keys, interrupt) = carry, inputs
-        action, extras = act(obs, noise)
-        result = step(env, keys, state, env.actions.to_env(action))
-        truncated, done = result.truncated, result.terminated | result.truncated
-        if interrupt is not None:
-            interrupt &= ~done
-            truncated, done = truncated | interrupt, done | interrupt
-        if result.reset_obs is None:
-            carry = _restart(env, reset_keys, spares, done, (result.obs, result.state))
-        elif interrupt is not None:
-            carry = _restart(env, reset_keys, spares, interrupt, (result.reset_obs, result.state))
-        else:
-            carry = spares, (result.reset_obs, result.state)
-        return carry, Rollout(obs, action, result.reward, result.terminated, truncated, result.obs, extras, interrupt)
-
-    spares = _Spares(now, jnp.ones(len(reset_keys), bool), jnp.zeros(len(reset_keys), jnp.uint32))
-    (_, now), steps = lax.scan(advance, (spares, now), inputs)
-    return now, steps
+def _advance(env: Env, act: Callable[..., Any], carry: _Carry, inputs: Any) -> tuple[_Carry, Rollout]:
+    ((obs, state), memory, spares), (noise, keys, interrupt) = carry, inputs
+    action, next_memory, extras = act(obs, memory, noise)
+    result = step(env, keys, state, env.actions.to_env(action))
+    truncated, done = result.truncated, result.terminated | result.truncated
+    if interrupt is not None:
+        interrupt &= ~done
+        truncated, done = truncated | interrupt, done | interrupt
+    now = result.reset_obs, result.state
+    if result.reset_obs is None:
+        spares, now = _restart(env, spares, done, (result.obs, result.state))
+    elif interrupt is not None:
+        spares, now = _restart(env, spares, interrupt, now)
+    outcome = result.reward, result.terminated, truncated, result.obs
+    kept = jax.tree.map(lambda x: jnp.where(done[:, None], 0.0, x), next_memory)
+    return _Carry(now, kept, spares), Rollout(obs, action, *outcome, extras, interrupt, memory, next_memory)

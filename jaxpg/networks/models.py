@@ -1,60 +1,51 @@
-"""Actors and critics: a torso that turns observations into features, under a small head.
+"""Actors and critics: a torso that turns observations into features, under a small head."""
 
-Between layers, activations are [features, batch]. In that layout every product of the backward pass is one that XLA
-does quickly; in the usual one, weight gradients take a slow path on the CPU or need a transposed copy.
-"""
-
-import functools
 import math
+from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
 from jaxpg.core.distributions import Categorical, Deterministic, Distribution, Gaussian, SquashedGaussian
-from jaxpg.core.tuning import tuning
-
-ACTIVATIONS = ("tanh", "relu", "swish", "elu", "gelu")
-
-
-class Dense(nn.Module):
-    """A linear layer to [features, batch], from inputs whose features lie on `axis`. `scale` is the initial gain."""
-
-    features: int
-    scale: float
-    axis: int = 0
-
-    @nn.compact
-    def __call__(self, x: Array) -> Array:
-        kernel = self.param("kernel", nn.initializers.orthogonal(self.scale), (self.features, x.shape[self.axis]))
-        bias = self.param("bias", nn.initializers.zeros, (self.features,))
-        return _product(kernel, x.T if self.axis else x, transposed=bool(self.axis)) + bias[:, None]
+from jaxpg.envs.spaces import Observations
+from jaxpg.networks.activations import activate
+from jaxpg.networks.cnn import convolve
+from jaxpg.networks.dense import Dense
+from jaxpg.networks.gru import GRU, Recall
+from jaxpg.networks.registry import OwnNetwork
 
 
-def _product(kernel: Array, x: Array, transposed: bool) -> Array:
-    """`kernel @ x`, in the form that is quickest for its shape. `x` may lie `transposed` in memory."""
-    (features, rows), few = x.shape, tuning().vector_rows
-    if not isinstance(rows, int):  # an exported policy takes any number
-        return kernel @ x
-    if rows <= few and features <= few:
-        return functools.reduce(jnp.add, (kernel[:, i, None] * x[i] for i in range(features)))
-    if rows <= few < len(kernel):
-        return jnp.stack([kernel @ row for row in x.T], axis=1)
-    if transposed and features <= tuning().narrow_inputs < rows:
-        x = lax.optimization_barrier(x)
-    return kernel @ x
+class Torso(nn.Module):
+    """Rows of encoded observations, which actions may follow, to [features, batch]."""
 
-
-class MLP(nn.Module):
+    network: str | OwnNetwork
     hidden: tuple[int, ...]
     activation: str
+    observations: Observations
+    role: str = "actor"
+    """Whose memory a GRU uses."""
 
     @nn.compact
-    def __call__(self, x: Array) -> Array:
-        for depth, width in enumerate(self.hidden):
-            x = getattr(nn, self.activation)(Dense(width, math.sqrt(2), axis=0 if depth else 1)(x))
-        return x if self.hidden else x.T
+    def __call__(self, x: Any) -> Array:
+        if self.network == "mlp":
+            return self.layers(x, self.hidden, axis=1)
+        if self.network == "gru":
+            return GRU(self.hidden[-1], self.role)(self.layers(x.rows, self.hidden[:-1], axis=1), x)
+        parts, action = self.observations.split(x), x[:, self.observations.size :]
+        if isinstance(self.network, OwnNetwork):
+            features = [self.network.features(parts, self.observations.names).T]
+        else:
+            features = [convolve(part, self.activation) for part in parts]
+        return self.layers(jnp.concatenate([*features, action.T]), self.hidden, axis=0)
+
+    @nn.nowrap
+    def layers(self, x: Array, widths: tuple[int, ...], axis: int) -> Array:
+        """The features of `x` lie on `axis`."""
+        for width in widths:
+            x, axis = activate(self.activation, Dense(width, math.sqrt(2), axis)(x)), 0
+        return x.T if axis else x
 
 
 class Actor(nn.Module):
@@ -64,15 +55,15 @@ class Actor(nn.Module):
     and a value from the same torso.
     """
 
-    torso: MLP
+    torso: Torso
     head: str
     size: int
     init_std: ArrayLike = 1.0
 
     @nn.compact
-    def __call__(self, obs: Array, value: bool = False) -> Distribution | Deterministic | SquashedGaussian | tuple:
+    def __call__(self, obs: Any, value: bool = False) -> Distribution | Deterministic | SquashedGaussian | tuple:
         features = self.torso(obs)
-        output = Dense(self.size * (2 if self.head == "squashed" else 1), 0.01, name="output")(features).T
+        output = _head("output", self.size * (2 if self.head == "squashed" else 1), features, obs)
         policy: Distribution | Deterministic | SquashedGaussian
         if self.head == "categorical":
             policy = Categorical(output)
@@ -84,14 +75,21 @@ class Actor(nn.Module):
         else:
             log_std = self.param("log_std", nn.initializers.constant(jnp.log(self.init_std)), (self.size,))
             policy = Gaussian(output, jnp.broadcast_to(log_std, output.shape))
-        return (policy, Dense(1, 0.01, name="value")(features)[0]) if value else policy
+        return (policy, _head("value", 1, features, obs)[..., 0]) if value else policy
 
 
 class Critic(nn.Module):
     """One value for each row: V(s) from observations, or Q(s, a) from observations and actions."""
 
-    torso: MLP
+    torso: Torso
 
     @nn.compact
-    def __call__(self, *inputs: Array) -> Array:
-        return Dense(1, 0.01, name="output")(self.torso(jnp.concatenate(inputs, axis=-1)))[0]
+    def __call__(self, obs: Any, action: Array | None = None) -> Array:
+        features = self.torso(obs if action is None else jnp.concatenate([obs, action], axis=-1))
+        return _head("output", 1, features, obs)[..., 0]
+
+
+def _head(name: str, size: int, features: Array, obs: Any) -> Array:
+    """`size` numbers for each observation."""
+    rows = Dense(size, 0.01, name=name)(features).T
+    return obs.arrange(rows) if isinstance(obs, Recall) else rows

@@ -151,7 +151,11 @@ class Comparison:
         fewest, left_out = min(map(len, self.scores.values())), len(self.ranked) - len(self.tasks)
         chosen = any(sum(map(len, self.ranked[task].values())) > len(self.methods) for task in self.tasks)
         absent = [method for method in self.methods if method not in self._ended]
+        budgets = ({x[task].results.configs[x[task].id]["steps"] for x in self._ended.values()} for task in self.tasks)
         notes = {
+            "The methods trained for different numbers of steps. For equal ones, give total_timesteps.": any(
+                max(steps) > 1.1 * min(steps) for steps in budgets
+            ),
             f"With {count(fewest, 'seed')} there is no interval. Use at least {statistics.FEWEST_RUNS}.": (
                 fewest < statistics.FEWEST_RUNS
             ),

@@ -1,5 +1,6 @@
 """The list of a folder's runs, and the rule for which commands may add to it."""
 
+import logging
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,7 +39,7 @@ def typable(settings: dict[str, Any]) -> dict[str, Any]:
 def extended(old: Manifest, new: Manifest, folder: Path) -> Manifest:
     """The `new` job, if it includes every run of the `old` one. Known configurations keep their tile width."""
     _check_search(old["search"], new["search"], folder)
-    configs = dict(new["configs"])
+    configs, unsure = dict(new["configs"]), set()
     for id, stored in old["configs"].items():
         if "fork" in stored:  # the search comes to it again
             configs[id] = stored
@@ -49,12 +50,23 @@ def extended(old: Manifest, new: Manifest, folder: Path) -> Manifest:
             raise _refusal(folder, f"seed {dropped[0]}, which this command leaves out")
         if reused := sorted(set(stored["test_seeds"]) & set(configs[id]["seeds"])):
             raise _refusal(folder, f"seed {reused[0]} as a test seed, which this command would search with")
-        if stored["code"] != configs[id]["code"] and old["versions"] == new["versions"]:
-            settings = stored["settings"]
-            raise _refusal(folder, f"runs of {settings['algo']} on {settings['env']} from before their code changed")
+        if stored["code"] != configs[id]["code"]:
+            runs = f"runs of {stored['settings']['algo']} on {stored['settings']['env']}"
+            if old["versions"] == new["versions"]:
+                raise _refusal(folder, f"{runs} from before their code changed")
+            unsure.add(runs)
         configs[id] = configs[id] | {name: stored[name] for name in ("tile_width", "test_seeds") if stored[name]}
+    for runs in unsure:
+        doubt = "An upgrade can cause that. If you have edited your code, use another folder."
+        logging.getLogger("jaxpg").warning(f"{folder} holds {runs} that compiled to another program. {doubt}")
     manifest = new | {"configs": configs}
     return manifest | {"search": old["search"]} if adds_nothing(old, manifest) else manifest
+
+
+def is_complete(manifest: Manifest, ended: int) -> bool:
+    """Whether the search has concluded, and the folder still holds every run that it lists."""
+    listed = sum(len(entry["seeds"]) + len(entry["test_seeds"]) for entry in manifest["configs"].values())
+    return manifest["search"]["complete"] and ended >= listed
 
 
 def adds_nothing(old: Manifest, new: Manifest) -> bool:

@@ -1,5 +1,6 @@
 """Playing a saved policy on its environment, or on a variant of it."""
 
+import inspect
 import os
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,10 @@ import numpy as np
 
 from jaxpg.algorithms.evaluation import episode_returns
 from jaxpg.algorithms.policy import Policy
-from jaxpg.envs import registry, vector
+from jaxpg.envs import checks, registry, vector
 from jaxpg.envs.protocol import Env
 from jaxpg.errors import JaxpgError
+from jaxpg.names import reference_to
 from jaxpg.results.files import writing
 from jaxpg.results.manifest import typable
 from jaxpg.results.tables import Results
@@ -36,14 +38,17 @@ def play(
     if gif is not None and Path(gif).suffix.lower() != ".gif":
         raise JaxpgError(f"The picture's name must end in .gif; got {gif}.")
     settings = {name.lower(): value for name, value in settings.items()}
+    given = settings.get("env")
+    if not isinstance(given, str | None):
+        settings["env"] = reference_to(given) if _is_factory(given) else registry.make_env(given).name
     changes = {name: value for name, value in settings.items() if name.startswith("env.")}
     trained_with = {
         name for name in results.varied if name in changes and results.runs[name].isin([changes[name]]).any()
     }
     run_id = run_id or results.best_run({n: x for n, x in settings.items() if n not in changes or n in trained_with})
-    policy = results.policy(run_id)
-    env = _environment(results.configs[run_id.rpartition("-")[0]]["settings"], settings.get("env"), changes)
-    if len({(side.observations, type(side.actions), side.actions.size) for side in (env, policy)}) > 1:
+    policy = results.policy(run_id, network=settings.get("network"))
+    env = _environment(results.configs[run_id.rpartition("-")[0]], given, changes)
+    if _interface(env) != _interface(policy):
         raise JaxpgError(f"{', '.join(changes)} changes the observations or actions, so the policy no longer fits.")
     key = jax.random.fold_in(jax.random.key(seed), _PLAYBACK)
     if gif is not None:
@@ -52,13 +57,28 @@ def play(
     return run_id, np.asarray(jax.jit(episode_returns, static_argnums=3)(policy, env, key, episodes))
 
 
-def _environment(stored: dict[str, Any], named: str | None, changes: dict[str, Any]) -> Env:
-    name = stored["env"]
-    if ":" in name and named != name:  # nothing in a folder may choose code to run
+def _interface(side: Env | Policy) -> Any:
+    return side.observations.shapes, side.observations.categories, type(side.actions), side.actions.size
+
+
+def _is_factory(env: Any) -> bool:
+    return inspect.isclass(env) or inspect.isfunction(env)
+
+
+def _environment(config: dict[str, Any], given: Any, changes: dict[str, Any]) -> Env:
+    """An object is taken as it is. A name or a class is built with the stored parameters."""
+    name = config["settings"]["env"]
+    own = {key[4:]: value for key, value in typable(config["settings"]).items() if key.startswith("env.")}
+    if not (isinstance(given, str | None) or _is_factory(given)):
+        env = registry.make_env(given)
+    elif config.get("env_object"):
+        raise JaxpgError(f"The policy was trained on an object of {name}. Pass that to results.evaluate(env=...).")
+    elif ":" in name and given != name and not _is_factory(given):  # nothing in a folder may choose code to run
         raise JaxpgError(f"The policy was trained on {name}, which is code to import. To allow that, add env={name}.")
-    own = {key[4:]: value for key, value in typable(stored).items() if key.startswith("env.")}
-    env = registry.make_env(registry.make_env(name, **own), **{key[4:]: value for key, value in changes.items()})
-    registry.check(env)
+    else:
+        env = registry.make_env(given if _is_factory(given) else name, **own)
+    env = registry.make_env(env, **{key[4:]: value for key, value in changes.items()})
+    checks.check_shapes(env)
     return env
 
 
@@ -66,14 +86,15 @@ def _episode(policy: Policy, env: Env, key: jax.Array) -> tuple[list[Any], list[
     """The first states of one episode, and the return so far at each."""
 
     @jax.jit
-    def advance(obs: jax.Array, state: Any, key: jax.Array) -> Any:
-        return vector.step(env, key[None], state, policy.act(obs))
+    def advance(memory: jax.Array, obs: jax.Array, state: Any, key: jax.Array) -> Any:
+        memory, action = policy.act(memory, obs)
+        return memory, vector.step(env, key[None], state, action)
 
     first, *keys = jax.random.split(key, MOST_FRAMES)
     obs, state = jax.jit(vector.reset)(env, first[None])
-    states, returns = [state], [0.0]
+    memory, states, returns = policy.initial_state(1), [state], [0.0]
     for key in keys:
-        step = advance(obs, states[-1], key)
+        memory, step = advance(memory, obs, states[-1], key)
         if (step.terminated | step.truncated).item():
             break
         obs = step.obs

@@ -178,6 +178,8 @@ def _caveat(entry: Entry, rivals: int, fresh: bool) -> str:
 def _command(entry: Entry) -> str:
     """One that trains the configuration's runs again."""
     results, config = entry.results, entry.results.configs[entry.id]
+    if config.get("env_object"):
+        return ""  # only Python can pass it
     if results.path and results.search["complete"] and entry.id in results.winners.index:
         spec = results.path / winner_file(results.winners.index.get_loc(entry.id))
         if spec.exists():

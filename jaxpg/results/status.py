@@ -2,6 +2,7 @@
 
 import re
 
+from jaxpg.results.manifest import is_complete
 from jaxpg.results.store import Folder
 from jaxpg.results.summary import count, leaders, tests
 from jaxpg.results.tables import Results
@@ -32,9 +33,10 @@ def status(folder: Folder) -> str:
     size = count(len(results.settings), "configuration") + f" of {cap:,}" * (cap > len(results.settings))
     left = f", and at most {results.steps_left:,} left in these runs" if results.steps_left else ""
     running = sum(worker.state == "running" for worker in workers)
-    absent = [] if search["complete"] else _absent_tasks(folder, workers)
+    complete = is_complete({"search": search, "configs": results.configs}, (runs["status"] != "unfinished").sum())
+    absent = [] if complete else _absent_tasks(folder, workers)
     idle = "Not running. Run its command again to go on."
-    state = f"Running on {count(running, 'worker')}." if running else "Complete." if search["complete"] else idle
+    state = f"Running on {count(running, 'worker')}." if running else "Complete." if complete else idle
     sections = [
         [
             f"{folder.path}: {search['method']} search, {size}. {state}",

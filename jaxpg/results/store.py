@@ -17,6 +17,7 @@ import safetensors
 import safetensors.numpy
 
 from jaxpg.errors import JaxpgError
+from jaxpg.results.damage import passing_over
 from jaxpg.results.files import reading, write_through, writing
 from jaxpg.results.manifest import FORMAT, Manifest
 from jaxpg.results.parts import Part, StoredPolicy
@@ -169,7 +170,8 @@ class Folder(Store):
     def checkpoints(self, known: Collection[Path] = ()) -> dict[Path, dict[str, Any]]:
         found = {}
         for path in sorted(set((self.root / "checkpoints").glob("[!.]*/")).difference(known)):
-            with reading(path / "runs.json"), contextlib.suppress(FileNotFoundError):  # a worker deletes old ones
+            # A worker may delete an old one at any time.
+            with passing_over(), reading(path / "runs.json"), contextlib.suppress(FileNotFoundError):
                 found[path] = json.loads((path / "runs.json").read_bytes())
         return found
 
@@ -185,7 +187,7 @@ class Folder(Store):
 def checkpoint_curves(path: Path, index: dict[str, Any]) -> dict[str, dict[str, np.ndarray]]:
     """By run. There are none if a worker has just deleted the checkpoint."""
     stacks: dict[str, dict[str, np.ndarray]] = {}
-    with reading(path / "curves.safetensors"), contextlib.suppress(FileNotFoundError):
+    with passing_over(), reading(path / "curves.safetensors"), contextlib.suppress(FileNotFoundError):
         for key, values in safetensors.numpy.load((path / "curves.safetensors").read_bytes()).items():
             stack, _, name = key.partition("/")
             stacks.setdefault(stack, {})[name] = values

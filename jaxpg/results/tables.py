@@ -181,9 +181,13 @@ class Results:
         return self.scores[self.scores["finished"] > 0].groupby("task").head(1)
 
     def policy(self, run_id: str | None = None, **where: Any) -> "Policy":
-        """The policy of one run, or of the best run of the best configuration with the settings in `where`."""
+        """The policy of one run, or of the best run of the best configuration with the settings in `where`.
+
+        A network of your own is loaded only if this process has been given it, which `network=` does.
+        """
         from jaxpg.algorithms.policy import Policy
 
+        where = _with_named_network(where)
         run_id = self.best_run(where) if run_id is None else run_id
         status = self.runs.loc[self.runs["run_id"] == run_id, "status"]
         if status.empty:
@@ -195,9 +199,10 @@ class Results:
     def best_run(self, where: dict[str, Any]) -> str:
         """The id of the best run of the best configuration with these settings."""
         runs = self.runs
-        for given, value in where.items():
+        for given, value in _with_named_network(where).items():
             name = match("setting", given, list(runs))
-            value = match(name, value, list(runs[name].unique())) if name in ("algo", "env") else _hashable(value)
+            named = name in ("algo", "env", "network")
+            value = match(name, value, list(runs[name].unique())) if named else _hashable(value)
             runs = runs[runs[name].isna() if show(value).lower() == "none" else runs[name].isin([value])]
         scores = self.scores[self.scores.index.isin(runs["config_id"])]
         if scores["task"].nunique() > 1:
@@ -222,6 +227,17 @@ class Results:
 def load(folder: str | os.PathLike[str]) -> Results:
     """The results in a folder, finished or not. Nothing in it is run as code."""
     return Results(Folder(Path(folder).expanduser()))
+
+
+def _with_named_network(where: dict[str, Any]) -> dict[str, Any]:
+    """This also loads a network that is given."""
+    others = {name: x for name, x in where.items() if name.lower() != "network"}
+    network = next((x for name, x in where.items() if name not in others), None)
+    if network is None:
+        return others
+    from jaxpg.networks.registry import find_network
+
+    return others | {"network": str(find_network(network))}
 
 
 def _hashable(value: Any) -> Any:

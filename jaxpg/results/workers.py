@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jaxpg.errors import Interrupted, JaxpgError, first_line
+from jaxpg.results.damage import set_aside_if_damaged
 from jaxpg.results.files import writing
 from jaxpg.results.manifest import Manifest, adds_nothing, extended
 from jaxpg.results.store import Folder
@@ -159,6 +160,8 @@ def joining(folder: Folder, asked: Manifest, post: Post) -> Iterator[Roster]:
         names = {other.name for other in _running(folder)}
         if not names:
             _tidy(folder, keep=())
+            for checkpoint in list((folder.root / "checkpoints").glob("[!.]*/")):
+                set_aside_if_damaged(checkpoint)
         name = next(x for x in [post.name, *(f"{post.name}-{n + 2}" for n in range(len(names)))] if x not in names)
         record.parent.mkdir(exist_ok=True)
         file = record.open("ab", buffering=0)

@@ -12,6 +12,8 @@ from jaxpg.sweeps.document import DECIMAL_COMMA, MOST_NESTING, at
 from jaxpg.sweeps.parameters import stepped
 
 _DECIMAL_COMMA = re.compile(r"(?<![\w.])\d+,0\d")
+_CALL = r"\b\w[\w.]*:\w+\((?:[^()]|\([^()]*\))*\)"
+"""A network with its arguments."""
 
 
 def parse_overrides(arguments: Iterable[str]) -> dict[str, Sequence[Any]]:
@@ -27,6 +29,14 @@ def parse_overrides(arguments: Iterable[str]) -> dict[str, Sequence[Any]]:
     return grid
 
 
+def single(grid: dict[str, Sequence[Any]]) -> dict[str, Any]:
+    """The one value of each setting."""
+    for name, values in grid.items():
+        if len(values) != 1:
+            raise JaxpgError(f"{name} takes one value here.")
+    return {name: values[0] for name, values in grid.items()}
+
+
 def _range(name: str, text: str) -> Sequence[Any]:
     arguments, *rest = _values(name, text[len("range") :])
     numbers = all(type(x) is int or (type(x) is float and math.isfinite(x)) for x in arguments)
@@ -37,6 +47,8 @@ def _range(name: str, text: str) -> Sequence[Any]:
 
 
 def _values(name: str, text: str) -> list[Any]:
+    if re.search(_CALL, text):
+        return [piece.strip() for piece in re.findall(rf"\s*{_CALL}|[^,]+", text)]
     if _DECIMAL_COMMA.search(text):
         raise JaxpgError(f"{name}={text} {DECIMAL_COMMA}")
     listed = f"[{text.replace('(', '[').replace(')', ']')}]"

@@ -1,6 +1,7 @@
 """What a search will need, before it trains anything."""
 
 import itertools
+import math
 
 from jaxpg.engine import backend
 from jaxpg.engine.plan import Plan
@@ -37,7 +38,10 @@ def preview(search: Search, plan: Plan, planned: Results, held: int) -> str:
     table["tile_width"] = [plan.shapes[trial.config.program_key].width for trial in trials[:_MOST_ROWS]]
     unknown, more = search.size > len(trials), search.size - len(table)
     steps = planned.steps_left * search.size // len(trials)
-    training = len(plan.lanes) * max(shape.width * shape.run_bytes for shape in plan.shapes.values())
+    narrowest = min(shape.width for shape in plan.shapes.values())
+    training = plan.lanes_for(math.ceil(search.size * seeds / narrowest)) * max(
+        shape.width * shape.run_bytes for shape in plan.shapes.values()
+    )
     paused = paused_bytes(search, plan)
     tests = len(search.space.test_seeds)
     product = f"{count(search.size, 'configuration')} x {count(seeds, 'seed')}"

@@ -10,7 +10,7 @@ import jax
 from jaxpg.algorithms.base import Algorithm
 from jaxpg.algorithms.registry import ALGORITHMS, check_actions, find_algorithm, presets
 from jaxpg.engine.runs import SEEDS, Config, RunSettings
-from jaxpg.envs import registry
+from jaxpg.envs import checks, registry
 from jaxpg.envs.protocol import Env
 from jaxpg.errors import JaxpgError
 from jaxpg.names import match
@@ -69,18 +69,26 @@ class Space:
 
     def config(self, point: Point) -> Config:
         name, cls, given = point["algo"]
-        env, options = self._env(point, cls), self._options(**_only(point, RunSettings))
-        own, key = _only(point, cls), (id(point["algo"]), env.name, options.preset)
+        env, given_options = self._env(point, cls), _only(point, RunSettings)
+        tuned = self._options(**given_options).preset == "auto" and not isinstance(given, Algorithm)
+        preset = presets().get(name, {}).get(env.name, {}) if tuned else {}
+        options = self._options(**_only(preset, RunSettings) | given_options)
+        own, key = _only(point, cls), (id(point["algo"]), env.name, tuned)
         if key not in self._algos:
-            preset = presets().get(name, {}).get(env.name, {}) if options.preset == "auto" else {}
-            self._algos[key] = own, cls(**(given.settings if isinstance(given, Algorithm) else preset) | own)
+            start = given.settings if isinstance(given, Algorithm) else _only(preset, cls)
+            self._algos[key] = own, cls(**start | own)
         first, algo = self._algos[key]  # only what differs from the first is checked again
         config = Config(name, algo.replace(**{n: x for n, x in own.items() if x is not first[n]}), env, options)
+        config.algo.check_network(env)
         return self.keep(_scheduled(config, self._earlier) if self._earlier else config)
 
     def keep(self, config: Config) -> Config:
         """The one object that stands for this configuration."""
-        return self.configs.setdefault(config.id, config)
+        kept = self.configs.setdefault(config.id, config)
+        if kept is not config and kept.program_key != config.program_key:
+            which = "network" if kept.algo.network != config.algo.network else "algorithm or environment"
+            raise JaxpgError(f"Two {which} objects differ, yet have one name. Name each in a module, as module:Name.")
+        return kept
 
     def _env(self, point: Point, cls: type[Algorithm]) -> Env:
         base = point["env"]
@@ -91,8 +99,9 @@ class Space:
                 with at(self.parameters[f"env.{name}"].place):
                     env = registry.make_env(env, **{name: value})
             if (structure := jax.tree.structure(env)) not in self._checked_envs:
-                registry.check(env)
+                checks.check_shapes(env)
                 self._checked_envs.add(structure)
+            checks.check_starts(env)
             check_actions(cls, env)
             self._envs[key] = env
         return self._envs[key]

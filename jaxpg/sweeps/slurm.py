@@ -15,7 +15,7 @@ from unittest import mock
 from jaxpg.engine import backend
 from jaxpg.errors import Interrupted, JaxpgError, exit_with, needing
 from jaxpg.results.files import writing
-from jaxpg.results.manifest import Manifest, adds_nothing
+from jaxpg.results.manifest import Manifest, adds_nothing, is_complete
 from jaxpg.results.status import SLURM_FOLDER, slurm_tasks, slurm_worker
 from jaxpg.results.store import Folder
 from jaxpg.results.summary import count
@@ -68,8 +68,8 @@ class Submission:
         self._active = len(submitted & set(_squeue("--me", "--array", "--format=%i"))) if submitted else 0
         if self._active and not adds_nothing(self._folder.manifest(), manifest):
             raise JaxpgError(f"The queue has jobs of another command for {self._folder.path}. Wait, or cancel them.")
-        ended = 0 if manifest["search"]["rules"] else sum(map(len, self._folder.tables("runs")))
-        left = 0 if manifest["search"]["complete"] else max(1, runs - ended)
+        ended = sum(map(len, self._folder.tables("runs")))
+        left = 0 if is_complete(manifest, ended) else max(1, runs - (0 if manifest["search"]["rules"] else ended))
         return max(0, min(self._options.jobs, left) - self._active)
 
     def preview(self, jobs: int, runs: int) -> str:

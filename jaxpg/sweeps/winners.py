@@ -38,6 +38,8 @@ def _spec_text(job: Job, space: Space, config: Config) -> str:
     settings, seeds = typable(config.settings), space.seeds
     earlier = settings.pop("earlier", None)
     settings["preset"] = None
+    if not config.env.rebuildable:  # whoever runs the file is asked for it
+        del settings["env"]
     if config.options.devices:
         settings["devices"] = config.options.devices
     if config.options.devices or job.plan.lanes[0].size == 1:  # a given width would break up a team that was picked
@@ -50,4 +52,5 @@ def _spec_text(job: Job, space: Space, config: Config) -> str:
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     yaml.dump(spec, text)
-    return f"# Configuration {config.id}. `jaxpg sweep` on this file trains its runs again.\n{text.getvalue()}"
+    how = "`jaxpg sweep` on this file" if config.env.rebuildable else "`jaxpg.sweep(this_file, env=the_same_object)`"
+    return f"# Configuration {config.id}. {how} trains its runs again.\n{text.getvalue()}"
