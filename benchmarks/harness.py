@@ -34,7 +34,7 @@ class Worker:
 def worker(name, job, wheels=None):
     """`name` is a library, or `library-variant`. It starts with an empty compile cache."""
     library, _, variant = name.partition("-")
-    python = sys.executable if library in ("jaxpg", "matmul") else peers.python_for(library, wheels)
+    python = sys.executable if library in ("jaxpg", "loop", "matmul") else peers.python_for(library, wheels)
     command = [python, Path(__file__).parent / "workers" / f"run_{library}.py", json.dumps(job | {"variant": variant})]
     with tempfile.TemporaryDirectory() as cache:
         env = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}

@@ -1,4 +1,4 @@
-"""Each preset's score on eight seeds that tuning never saw, and the time that it takes.
+"""Each preset's score on seeds that tuning never saw, and the time that it takes.
 
 Exits 1 if one falls short, or gets a diagnosis.
 """
@@ -25,12 +25,25 @@ TARGETS = [
     ("Pendulum-v1", "ddpg td3 sac", -160),
     ("MountainCarContinuous-v0", "ppo ddpg td3", 90),
 ]
+TASKS = [
+    ("MemoryChain-bsuite network=gru total_timesteps=100000", "a2c ppo ppo-kl", 0.99),
+    ("MemoryChain-bsuite network=mlp total_timesteps=100000", "ppo", None),
+    ("Breakout-MinAtar seeds=3", "ppo", 40),
+    ("SpaceInvaders-MinAtar seeds=3", "ppo", 150),
+    ("Asterix-MinAtar seeds=3", "ppo", 15),
+    ("Freeway-MinAtar seeds=3", "ppo", 58),
+    ("playground/CartpoleBalance", "ppo", 950),
+    ("brax/hopper seeds=4", "ppo", 1000),
+    ("brax/inverted_pendulum seeds=4", "td3", 950),
+]
+"""With settings beside the environment. A row with no target is there for contrast."""
 HEADINGS = ["Environment", "Algorithm", "Target", "Median", "Worst", "Steps", "To target, s", "Command, s"]
 
 
 def run(algo, env, scratch):
     """The whole command, with an empty compile cache."""
-    command = [sys.executable, "-m", "jaxpg", "train", algo, env, "seeds=8", "--quiet", "--out", scratch / "out"]
+    arguments = env.split() + ["seeds=8"] * ("seeds=" not in env)
+    command = [sys.executable, "-m", "jaxpg", "train", algo, *arguments, "--quiet", "--out", scratch / "out"]
     began = time.perf_counter()
     subprocess.run(
         command, check=True, stdout=subprocess.DEVNULL, env=os.environ | {"JAX_COMPILATION_CACHE_DIR": scratch / "xla"}
@@ -70,29 +83,30 @@ def draw(panels, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("algos", nargs="*", help="by default all")
+    parser.add_argument("only", nargs="*", help="algorithms or environments; by default all")
+    parser.add_argument("--tasks", action="store_true", help="images, memory and physics, not classic control")
     parser.add_argument("--figures", type=Path, help="draw each algorithm's learning curves into this folder")
     args = parser.parse_args()
-    cells = [(env, algo, target) for env, algos, target in TARGETS for algo in algos.split()]
+    cells = [(env, algo, target) for env, algos, target in (TASKS if args.tasks else TARGETS) for algo in algos.split()]
     rows, panels, short = [], {}, False
     for env, algo, target in cells:
-        if args.algos and algo not in args.algos:
+        if args.only and not {algo, env.split()[0]} & set(args.only):
             continue
         with tempfile.TemporaryDirectory() as scratch:
             results, seconds = run(algo, env, Path(scratch))
             score, steps = results.scores.iloc[0], results.runs["steps_done"].max()
             measured = [
-                f"{score['median']:.1f}",
-                f"{score['min']:.1f}",
+                f"{score['median']:.4g}",
+                f"{score['min']:.4g}",
                 f"{steps / 1000:,.0f}k",
-                seconds_to(target, results),
+                seconds_to(target, results) if target else "",
             ]
-            rows.append([env, algo, target, *measured, f"{seconds:.1f}"])
-            short |= not results.diagnoses.empty
+            rows.append([env, algo, target or "", *measured, f"{seconds:.1f}"])
+            short |= bool(target) and not results.diagnoses.empty
             print(*results.diagnoses["trouble"], sep="\n", end="", file=sys.stderr)
             panels.setdefault(algo, []).append((env, target, results.curves))
         print(*rows[-1], file=sys.stderr)
-        short |= not score["median"] >= target
+        short |= bool(target) and not score["median"] >= target
     print(table(HEADINGS, rows))
     for algo in panels if args.figures else ():
         draw(panels[algo], args.figures / f"{algo}.png")

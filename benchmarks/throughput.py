@@ -4,13 +4,16 @@ import argparse
 import contextlib
 import dataclasses
 import json
+import math
 import os
 import statistics
 import sys
+import time
 from pathlib import Path
 
 from harness import job_of, table, worker
-from workloads import WORKLOADS
+from matplotlib.figure import Figure
+from workloads import SETS
 
 HEADINGS = ["Workload", "Peer", "Ratio (range)", "Steps/s", "Compile, s", "Peak memory, MB", "Share of matrix rate"]
 
@@ -64,9 +67,33 @@ def rows(name, workload, sides, peak_flops):
         ]
 
 
+def chart(measured, path):
+    """Each workload against Rejax at its best as shipped or repaired, and against that split by hand."""
+    sides = {name: both for name, both in measured.items() if any(side.startswith("rejax") for side in both)}
+    figure = Figure((6.4, 3.2), layout="constrained")
+    axes = figure.subplots()
+    for i, (split, label) in enumerate([("", "over Rejax"), ("-split", "over Rejax split among the cores by hand")]):
+        peers = {name: "rejax" + "-repaired" * ("rejax-repaired" in both) + split for name, both in sides.items()}
+        found = {at: ratios(sides[name], peer) for at, (name, peer) in enumerate(peers.items()) if peer in sides[name]}
+        heights = [statistics.median(paired) for paired in found.values()]
+        bars = axes.bar(
+            [at + 0.4 * i - 0.2 for at in found], heights, 0.4, label=label, color=["#0072B2", "#E69F00"][i]
+        )
+        axes.bar_label(bars, fmt="%.1f")
+    axes.axhline(1, color="gray", linewidth=0.8)
+    axes.set_xticks(range(len(sides)), list(sides))
+    axes.set_ylabel("jaxpg's speed, times")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
+    figure.savefig(path, dpi=110)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"by default all of: {' '.join(WORKLOADS)}")
+    parser.add_argument("workloads", nargs="*", help="by default all of the set")
+    parser.add_argument("--set", choices=SETS, default="main", help="see workloads.py")
+    parser.add_argument("--minutes", type=float, default=math.inf, help="begin no workload after so long")
+    parser.add_argument("--chart", type=Path, help="draw the ratios into this file")
     parser.add_argument("--rounds", type=int, default=5, help="timed pairs for each workload")
     parser.add_argument("--wheels", help="install the peers from this folder, with no network (see peers.py)")
     parser.add_argument("--runs", type=int, help="another number of runs for the many-run workloads")
@@ -74,24 +101,30 @@ def main():
     parser.add_argument("--precision", help="JAX's matmul precision on both sides, such as highest")
     parser.add_argument("--json", type=Path, help="also write every timing to this file")
     args = parser.parse_args()
-    if unknown := set(args.workloads) - set(WORKLOADS):
+    workloads, deadline = SETS[args.set], time.monotonic() + 60 * args.minutes
+    if unknown := set(args.workloads) - set(workloads):
         parser.error(f"unknown workloads: {' '.join(unknown)}")
     if args.precision:
         os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = args.precision
 
     peak_flops, measured, lines, judged = matrix_rate(), {}, [], []
-    for name in args.workloads or WORKLOADS:
+    for name in args.workloads or workloads:
+        if time.monotonic() > deadline:
+            print(f"No time was left for {name}.")
+            continue
         print(f"Timing {name}", file=sys.stderr)
-        workload = WORKLOADS[name]
+        workload = workloads[name]
         runs = args.runs if args.runs and workload.runs > 1 else workload.runs
         workload = dataclasses.replace(workload, runs=runs, updates=max(1, round(workload.updates * args.length)))
         measured[name] = measure(workload, args.rounds, args.wheels)
         lines += rows(name, workload, measured[name], peak_flops)
-        if workload.algo == "ppo":
+        if workload.algo == "ppo" and workload.peers:
             judged.append(statistics.median(ratios(measured[name], "rejax")))
     print(f"{table(HEADINGS, lines)}\n\nPairs read jaxpg / peer. The matrix rate is {peak_flops / 1e9:,.0f} GFLOP/s.")
     if judged:
         print(f"Geometric mean over Rejax on {len(judged)} PPO workloads: {statistics.geometric_mean(judged):.2f}")
+    if args.chart:
+        chart(measured, args.chart)
     if args.json:
         args.json.write_text(json.dumps({"matrix_flops": peak_flops, "workloads": measured}, indent=1))
 
