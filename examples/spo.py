@@ -1,4 +1,4 @@
-"""An algorithm of your own: jaxpg train spo:SPO CartPole-v1 penalty=0.5,1,2 total_timesteps=100000"""
+"""An algorithm of your own: jaxpg train spo:SPO CartPole-v1 penalty=0.5,1,2"""
 
 import jax.numpy as jnp
 

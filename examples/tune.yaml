@@ -8,5 +8,4 @@ parameters:
   env: {value: Pendulum-v1}
   eval_episodes: {value: 32}
   lr: {distribution: log_uniform_values, min: 1e-4, max: 1e-2}
-  critic_lr: {value: none}
   gamma: {distribution: one_minus_log_uniform_values, min: 0.9, max: 0.999}

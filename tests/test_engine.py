@@ -145,6 +145,29 @@ def test_an_algorithm_object_takes_no_preset_and_given_settings_win():
     assert settings(jaxpg.PPO(lr=jnp.float32(0.5)), gamma=[0.25]).items() >= {"lr": 0.5, "gamma": 0.25}.items()
 
 
+def test_the_critic_follows_a_given_lr_instead_of_the_preset():
+    def rates(**grid):
+        algo = grid_runs("ppo", "Pendulum-v1", **grid)[0].config.algo
+        return algo.lr, algo.critic_lr
+
+    assert rates() == (0.004, 0.0054)
+    assert rates(LR=[0.1]) == (0.1, None)
+    assert rates(critic_lr=[0.2]) == (0.004, 0.2)
+    assert rates(lr=[0.1], critic_lr=[0.2]) == (0.1, 0.2)
+
+
+def test_a_subclass_starts_from_its_parents_preset_and_keeps_what_it_declares():
+    class Same(jaxpg.TD3):
+        pass
+
+    class Slow(Same):
+        lr = 1e-5
+
+    td3, same, slow = (grid_runs(algo, "Pendulum-v1")[0].config.algo.settings for algo in ("td3", Same, Slow))
+    assert same == td3 != grid_runs("ddpg", "Pendulum-v1")[0].config.algo.settings
+    assert slow == td3 | {"lr": 1e-5, "critic_lr": None}
+
+
 def test_tiles_that_do_not_divide_among_the_cores_take_turns(monkeypatch):
     monkeypatch.setattr(backend, "cores", lambda: 2)
     runs = grid_runs("ppo", "CartPole-v1", seeds=[8])

@@ -76,9 +76,8 @@ def test_eval_scores_a_policy_under_other_parameters_and_imports_only_what_it_is
 
 def test_a_policy_keeps_its_own_action_bounds_in_a_changed_environment():
     results = train(env="toys:Match", total_timesteps=20_000, **{"env.box": True})
-    own = {"env": "toys:Match"}
-    assert results.evaluate(**own).mean() > 0.8
-    assert results.evaluate(**own, **{"env.action_scale": 2}).mean() < -3  # it would adapt if it were stretched
+    assert results.evaluate().mean() > 0.8
+    assert results.evaluate(**{"env.action_scale": 2}).mean() < -3  # it would adapt if it were stretched
 
 
 @pytest.mark.parametrize(("env", "frames"), [("Pendulum-v1", 6), ("toys:Drawn", 5), ("Breakout-MinAtar", 3)])
@@ -94,7 +93,10 @@ def test_an_environment_object_is_never_rebuilt_from_its_class(tmp_path):
 
     env = toys.Echo(box=True)
     results = train(env=env, out=tmp_path)
-    assert results.evaluate(env=env).mean() == pytest.approx(results.runs["eval_return"].item())
+    assert results.evaluate().mean() == pytest.approx(results.runs["eval_return"].item())
+    assert jaxpg.load(tmp_path).evaluate(env=env).mean() == pytest.approx(results.runs["eval_return"].item())
+    with pytest.raises(jaxpg.JaxpgError, match="trained on an object of toys:Echo"):
+        jaxpg.load(tmp_path).evaluate()
     with pytest.raises(jaxpg.JaxpgError, match="trained on an object of toys:Echo"):
         results.evaluate(env=toys.Echo)
     longer = jaxpg.make_env(env, max_steps_in_episode=10)

@@ -11,6 +11,7 @@ from flax import struct, traverse_util
 from jax import Array
 
 from jaxpg.core.moments import normalize
+from jaxpg.core.tuning import untuned
 from jaxpg.envs.spaces import Box, Discrete, Observations
 from jaxpg.errors import JaxpgError
 from jaxpg.networks.gru import remembering
@@ -58,6 +59,12 @@ class Policy(struct.PyTreeNode):
 
     def act(self, memory: Array, obs: Array, done: Any = False) -> tuple[Array, Array]:
         """`step` for encoded observations."""
+        if jax.export.is_symbolic_dim(obs.shape[0]):  # an export, which runs on any back end and any batch
+            with untuned():
+                return self._act(memory, obs, done)
+        return self._act(memory, obs, done)
+
+    def _act(self, memory: Array, obs: Array, done: Any) -> tuple[Array, Array]:
         obs = obs if self.obs_scale is None else normalize(obs, *self.obs_scale)
         if not self.recurrent:
             policy: Any = self.actor.apply(self.params, obs)

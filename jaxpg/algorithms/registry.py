@@ -2,6 +2,7 @@
 
 import functools
 import tomllib
+from collections.abc import Collection
 from importlib import resources
 from typing import Any
 
@@ -53,6 +54,20 @@ def check_actions(algo: type[Algorithm], env: Env) -> None:
     kind = "discrete" if isinstance(env.actions, Discrete) else "unbounded"
     name = find_algorithm(algo)[0]
     raise JaxpgError(f"{name} needs bounded box actions, and {env.name} has {kind} ones. Use one of: {able}.")
+
+
+def preset_for(cls: type[Algorithm], env: str, given: Collection[str]) -> dict[str, Any]:
+    """The tuned settings of `cls` or of the built-in that it extends, less those that are `given` or that it declares.
+
+    The critic's rate was tuned with the actor's, so under another `lr` it follows that.
+    """
+    names, chosen = {known: name for name, known in ALGORITHMS.items()}, set(given)
+    for base in cls.__mro__:
+        if base in names:
+            chosen |= {"critic_lr"} if "lr" in chosen else set()
+            return {name: x for name, x in presets().get(names[base], {}).get(env, {}).items() if name not in chosen}
+        chosen |= vars(base).keys()
+    return {}
 
 
 @functools.cache

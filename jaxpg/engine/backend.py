@@ -31,9 +31,8 @@ def configure(coordinator: str | None = None, processes: int | None = None, proc
     With a `coordinator`, as `host:port`, this process is number `process_id` of `processes` that train each run
     together. Process 0 listens on that address and no other.
     """
-    if jax.config.values["jax_num_cpu_devices"] < 0 and "host_platform_device_count" not in os.environ.get(
-        "XLA_FLAGS", ""
-    ):
+    flagged = "host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    if jax.config.values["jax_num_cpu_devices"] < 0 and not flagged:
         with contextlib.suppress(RuntimeError):  # too late; a job that could have used the devices says so
             jax.config.update("jax_num_cpu_devices", cores())
     if jax.config.values["jax_compilation_cache_dir"] is None and (folder := private_cache()):

@@ -42,9 +42,8 @@ class _Queue:
 def dispatch(tiles: list[Tile], lanes: list[Lane], stop: threading.Event, tend: Callable[[], None]) -> None:
     """Train the tiles, a thread for each lane, while the caller's thread calls `tend` ten times a second."""
     waiting = _Queue(tiles)
-    precision = jax.config.values[
-        "jax_default_matmul_precision"
-    ]  # a `with` block sets it for the caller's thread alone
+    # A `with` block sets this for the caller's thread alone.
+    precision = jax.config.values["jax_default_matmul_precision"]
 
     def work(lane: Lane) -> None:
         with jax.default_matmul_precision(precision):

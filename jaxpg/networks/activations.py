@@ -17,8 +17,7 @@ _SATURATED = 7.9
 
 
 def activate(name: str, x: Array) -> Array:
-    exported = not all(isinstance(size, int) for size in x.shape)
-    return (_OWN[name] if tuning().own_derivatives and not exported else getattr(nn, name))(x)
+    return (_OWN[name] if tuning().own_derivatives else getattr(nn, name))(x)
 
 
 @jax.custom_jvp

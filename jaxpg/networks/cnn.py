@@ -45,15 +45,13 @@ class Conv(nn.Module):
         initial = nn.initializers.orthogonal(math.sqrt(2), column_axis=0)
         kernel = self.param("kernel", initial, (self.channels, *window, x.shape[2]))
         bias = self.param("bias", nn.initializers.zeros, (self.channels,))
-        by_patches = tuning().patch_products and isinstance(x.shape[3], int)  # an exported policy takes any batch
-        return (_by_patches if by_patches else _native)(kernel, x, self.stride) + bias[:, None]
+        return (_by_patches if tuning().patch_products else _native)(kernel, x, self.stride) + bias[:, None]
 
 
 def _native(kernel: Array, x: Array, stride: int) -> Array:
     x, kernel, layouts = x.transpose(3, 0, 1, 2), kernel.transpose(1, 2, 3, 0), ("NHWC", "HWIO", "NHWC")
-    return lax.conv_general_dilated(x, kernel, (stride, stride), "VALID", dimension_numbers=layouts).transpose(
-        1, 2, 3, 0
-    )
+    y = lax.conv_general_dilated(x, kernel, (stride, stride), "VALID", dimension_numbers=layouts)
+    return y.transpose(1, 2, 3, 0)
 
 
 def _by_patches(kernel: Array, x: Array, stride: int) -> Array:

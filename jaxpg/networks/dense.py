@@ -32,16 +32,16 @@ class Dense(nn.Module):
 
 def product(kernel: Array, x: Array, transposed: bool = False) -> Array:
     """`kernel @ x`, in the form that is quickest for its shape. `x` may lie `transposed` in memory."""
-    (features, rows), few = x.shape, tuning().vector_rows
-    if not isinstance(rows, int):  # an exported policy takes any number
+    if not tuning().own_derivatives:
         return kernel @ x
+    (features, rows), few = x.shape, tuning().vector_rows
     if rows <= few and features <= few:
         return functools.reduce(jnp.add, (kernel[:, i, None] * x[i] for i in range(features)))
     if rows <= few < len(kernel):
         return jnp.stack([kernel @ row for row in x.T], axis=1)
     if transposed and features <= tuning().narrow_inputs < rows:
         x = lax.optimization_barrier(x)
-    return _product(kernel, x) if tuning().own_derivatives else kernel @ x
+    return _product(kernel, x)
 
 
 @jax.custom_jvp
@@ -50,7 +50,11 @@ def _product(kernel: Array, x: Array) -> Array:
 
 
 def _by_kernel(tangent: Array, _: Array, kernel: Array, x: Array) -> Array:
-    return jnp.stack([row @ x for row in tangent]) if len(kernel) <= tuning().vector_rows else tangent @ x
+    return _row_by_row(tangent, x) if len(kernel) <= tuning().vector_rows else tangent @ x
+
+
+def _row_by_row(kernel: Array, x: Array) -> Array:
+    return jnp.stack([row @ x for row in kernel])
 
 
 def fixed_product(kernel: Array) -> Callable[[Array], Array]:
@@ -59,7 +63,7 @@ def fixed_product(kernel: Array) -> Callable[[Array], Array]:
     XLA's quick CPU kernel cannot read a transposed matrix on the left, so a transposed copy is made here, once.
     """
     if len(kernel) <= tuning().vector_rows:
-        return lambda x: jnp.stack([row @ x for row in kernel])
+        return functools.partial(_row_by_row, kernel)
     stored = lax.optimization_barrier(kernel.T.ravel()).reshape(kernel.T.shape)
     return lambda x: lax.dot_general(stored, x, (((0,), (0,)), ((), ())))
 

@@ -1,6 +1,5 @@
 """Playing a saved policy on its environment, or on a variant of it."""
 
-import inspect
 import os
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from jaxpg.algorithms.evaluation import episode_returns
 from jaxpg.algorithms.policy import Policy
 from jaxpg.envs import checks, registry, vector
 from jaxpg.envs.protocol import Env
+from jaxpg.envs.source import Source
 from jaxpg.errors import JaxpgError
 from jaxpg.names import reference_to
 from jaxpg.results.files import writing
@@ -40,14 +40,15 @@ def play(
     settings = {name.lower(): value for name, value in settings.items()}
     given = settings.get("env")
     if not isinstance(given, str | None):
-        settings["env"] = reference_to(given) if _is_factory(given) else registry.make_env(given).name
+        settings["env"] = registry.make_env(given).name if _is_object(given) else reference_to(given)
     changes = {name: value for name, value in settings.items() if name.startswith("env.")}
     trained_with = {
         name for name in results.varied if name in changes and results.runs[name].isin([changes[name]]).any()
     }
     run_id = run_id or results.best_run({n: x for n, x in settings.items() if n not in changes or n in trained_with})
     policy = results.policy(run_id, network=settings.get("network"))
-    env = _environment(results.configs[run_id.rpartition("-")[0]], given, changes)
+    config_id = run_id.rpartition("-")[0]
+    env = _environment(results.configs[config_id], results.own_envs.get(config_id) if given is None else given, changes)
     if _interface(env) != _interface(policy):
         raise JaxpgError(f"{', '.join(changes)} changes the observations or actions, so the policy no longer fits.")
     key = jax.random.fold_in(jax.random.key(seed), _PLAYBACK)
@@ -61,22 +62,25 @@ def _interface(side: Env | Policy) -> Any:
     return side.observations.shapes, side.observations.categories, type(side.actions), side.actions.size
 
 
-def _is_factory(env: Any) -> bool:
-    return inspect.isclass(env) or inspect.isfunction(env)
+def _is_object(env: Any) -> bool:
+    """Whether it brings its own parameters, as no name, class or function does."""
+    return not (isinstance(env, str | None) or (callable(env) and Source(env).is_factory))
 
 
 def _environment(config: dict[str, Any], given: Any, changes: dict[str, Any]) -> Env:
     """An object is taken as it is. A name or a class is built with the stored parameters."""
     name = config["settings"]["env"]
     own = {key[4:]: value for key, value in typable(config["settings"]).items() if key.startswith("env.")}
-    if not (isinstance(given, str | None) or _is_factory(given)):
+    if _is_object(given):
         env = registry.make_env(given)
     elif config.get("env_object"):
         raise JaxpgError(f"The policy was trained on an object of {name}. Pass that to results.evaluate(env=...).")
-    elif ":" in name and given != name and not _is_factory(given):  # nothing in a folder may choose code to run
+    elif callable(given):
+        env = registry.make_env(given, **own)
+    elif ":" in name and given != name:  # nothing in a folder may choose code to run
         raise JaxpgError(f"The policy was trained on {name}, which is code to import. To allow that, add env={name}.")
     else:
-        env = registry.make_env(given if _is_factory(given) else name, **own)
+        env = registry.make_env(name, **own)
     env = registry.make_env(env, **{key[4:]: value for key, value in changes.items()})
     checks.check_shapes(env)
     return env

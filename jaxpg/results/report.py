@@ -168,7 +168,7 @@ def _scored(values: np.ndarray, fresh: bool) -> dict[str, Any]:
 def _caveat(entry: Entry, rivals: int, fresh: bool) -> str:
     if not entry.results.scores.at[entry.id, "finished"]:
         return "No run has finished, so this is only the latest value."
-    if not entry.results.search["complete"]:
+    if not entry.results.complete:
         return "The job is not complete, so this is the best so far."
     if rivals and not fresh:
         return f"It was chosen from {rivals + 1:,} on these same seeds, which flatters it. Set test_seeds to be fair."
@@ -180,7 +180,7 @@ def _command(entry: Entry) -> str:
     results, config = entry.results, entry.results.configs[entry.id]
     if config.get("env_object"):
         return ""  # only Python can pass it
-    if results.path and results.search["complete"] and entry.id in results.winners.index:
+    if results.path and results.complete and entry.id in results.winners.index:
         spec = results.path / winner_file(results.winners.index.get_loc(entry.id))
         if spec.exists():
             return shlex.join(["jaxpg", "sweep", str(spec)])

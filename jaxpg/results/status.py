@@ -2,7 +2,6 @@
 
 import re
 
-from jaxpg.results.manifest import is_complete
 from jaxpg.results.store import Folder
 from jaxpg.results.summary import count, leaders, tests
 from jaxpg.results.tables import Results
@@ -33,7 +32,7 @@ def status(folder: Folder) -> str:
     size = count(len(results.settings), "configuration") + f" of {cap:,}" * (cap > len(results.settings))
     left = f", and at most {results.steps_left:,} left in these runs" if results.steps_left else ""
     running = sum(worker.state == "running" for worker in workers)
-    complete = is_complete({"search": search, "configs": results.configs}, (runs["status"] != "unfinished").sum())
+    complete = results.complete
     absent = [] if complete else _absent_tasks(folder, workers)
     idle = "Not running. Run its command again to go on."
     state = f"Running on {count(running, 'worker')}." if running else "Complete." if complete else idle

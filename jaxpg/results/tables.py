@@ -12,7 +12,7 @@ from jaxpg.errors import JaxpgError
 from jaxpg.names import match
 from jaxpg.results.diagnoses import diagnose
 from jaxpg.results.files import write_csv
-from jaxpg.results.manifest import Metric
+from jaxpg.results.manifest import Metric, is_complete
 from jaxpg.results.parts import curve_table
 from jaxpg.results.scores import run_scores, scores
 from jaxpg.results.store import Folder, Store, checkpoint_curves
@@ -20,6 +20,7 @@ from jaxpg.settings import show
 
 if TYPE_CHECKING:
     from jaxpg.algorithms.policy import Policy
+    from jaxpg.envs.protocol import Env
 
 _OUTCOME = {"run_id": str, "status": str, "steps_done": "int64", "eval_return": float, "worker": str}
 _CURVE = {"run_id": str, "step": "int64", "train_return": float, "eval_return": float, "seconds": float}
@@ -42,8 +43,10 @@ class Timing(NamedTuple):
 class Results:
     """The runs of one job. `timing` is None unless the call that returned this trained something."""
 
-    def __init__(self, store: Store, timing: Timing | None = None) -> None:
+    def __init__(self, store: Store, timing: Timing | None = None, own_envs: "dict[str, Env] | None" = None) -> None:
         self._store, self._manifest = store, store.manifest()
+        self.own_envs = own_envs or {}
+        """By `config_id`, a user's own environments that the call was given. A folder alone never supplies one."""
         self.path, self.timing = store.path, timing
         self.search, self.configs = self._manifest["search"], self._manifest["configs"]
         self.metric = Metric(**self.search["metric"])
@@ -86,6 +89,11 @@ class Results:
         unfinished = self.runs[self.runs["status"] == "unfinished"]
         whole = sum(self.configs[id]["steps"] for id in unfinished["config_id"])
         return whole - int(unfinished["steps_done"].sum())
+
+    @property
+    def complete(self) -> bool:
+        """Whether the job has nothing left to do."""
+        return is_complete(self._manifest, int((self.runs["status"] != "unfinished").sum()))
 
     @property
     def lineage(self) -> pd.DataFrame:

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 
 from jaxpg.algorithms.base import Algorithm
-from jaxpg.algorithms.registry import ALGORITHMS, check_actions, find_algorithm, presets
+from jaxpg.algorithms.registry import ALGORITHMS, check_actions, find_algorithm, preset_for
 from jaxpg.engine.runs import SEEDS, Config, RunSettings
 from jaxpg.envs import checks, registry
 from jaxpg.envs.protocol import Env
@@ -55,6 +55,7 @@ class Space:
         self._earlier, self._envs, self._checked_envs = earlier, dict[Any, Env](), set[Any]()
         self._algos: dict[Any, tuple[Point, Algorithm]] = {}
         self._options = functools.cache(RunSettings)
+        self._preset = functools.cache(functools.partial(preset_for, given=tuple(own)))
 
     def _checked(self, entry: Entry) -> tuple[str, Parameter]:
         parameter: Parameter = entry.value
@@ -71,7 +72,7 @@ class Space:
         name, cls, given = point["algo"]
         env, given_options = self._env(point, cls), _only(point, RunSettings)
         tuned = self._options(**given_options).preset == "auto" and not isinstance(given, Algorithm)
-        preset = presets().get(name, {}).get(env.name, {}) if tuned else {}
+        preset = self._preset(cls, env.name) if tuned else {}
         options = self._options(**_only(preset, RunSettings) | given_options)
         own, key = _only(point, cls), (id(point["algo"]), env.name, tuned)
         if key not in self._algos:

@@ -17,7 +17,8 @@ _MOST_FILES = 100
 
 def conclude(job: Job, space: Space) -> Results:
     job.ledger.settle(everything=True)
-    results = Results(job.store, job.timing)
+    own_envs = {id: config.env for id, config in space.configs.items() if ":" in config.env.name}
+    results = Results(job.store, job.timing, own_envs)
     winners = [space.configs[id] for id in results.winners.index] if space.test_seeds or job.store.path else []
     if space.test_seeds:
         with job.revising():
@@ -31,7 +32,7 @@ def conclude(job: Job, space: Space) -> Results:
             job.store.write(winner_file(number), _spec_text(job, space, config))
     with job.revising() as manifest:
         manifest["search"]["complete"] = results.search["complete"] = True
-    return Results(job.store, job.timing) if space.test_seeds else results
+    return Results(job.store, job.timing, own_envs) if space.test_seeds else results
 
 
 def _spec_text(job: Job, space: Space, config: Config) -> str:
