@@ -3,12 +3,12 @@
 from jax import Array
 
 from jaxpg.algorithms.base import Metrics, State
-from jaxpg.algorithms.recurrent import Remembering
+from jaxpg.algorithms.first_order import FirstOrderActorCritic
 from jaxpg.envs.protocol import Env
 from jaxpg.envs.vector import Rollout
 
 
-class A2C(Remembering):
+class A2C(FirstOrderActorCritic):
     """One gradient step a rollout, with the score weighted by an advantage.
 
     grad J = E[A(s, a) grad log pi(a|s)]

@@ -1,7 +1,7 @@
 """Advantages from a bootstrapped critic V(s), for A2C, both PPOs and TRPO."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,16 @@ from jaxpg.envs.protocol import Env
 from jaxpg.envs.vector import Rollout
 from jaxpg.networks.gru import recalled
 from jaxpg.settings import setting
+
+
+class Appraisal(NamedTuple):
+    """The `extras` of the rollout that `learn` gets. These values take the place of its `next_obs`."""
+
+    policy: Any
+    log_prob: Array
+    value: Array
+    next_value: Array
+    """Of the true successor, and 0 where the task ended."""
 
 
 class AdvantageActorCritic(ActorCritic):
@@ -32,7 +42,7 @@ class AdvantageActorCritic(ActorCritic):
 
         value = values(as_rows((steps.obs, steps.memory))).reshape(steps.reward.shape)
         next_value = _next_values(values, value, steps, self.ended(steps))
-        extras = steps.extras, steps.extras.log_prob(steps.action), value, next_value
+        extras = Appraisal(steps.extras, steps.extras.log_prob(steps.action), value, next_value)
         first_memory = jax.tree.map(lambda x: x[:1], steps.memory)
         return steps._replace(next_obs=None, memory=first_memory, next_memory=None, extras=extras)
 

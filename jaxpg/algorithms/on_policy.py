@@ -55,8 +55,13 @@ class OnPolicy(Algorithm):
         head = "categorical" if isinstance(env.actions, Discrete) else "gaussian"
         return Actor(self.torso(env), head, env.actions.size)
 
-    def init_actor(self, env: Env, key: Array, obs: Array, **options: Any) -> Learner:
-        return Learner.of(self.actor(env).clone(init_std=self.init_std).init(key, obs, **options))
+    def init_actor(self, env: Env, key: Array, obs: Array) -> Learner:
+        return Learner.of(self.actor(env).clone(init_std=self.init_std).init(key, obs, value=self.actor_has_value))
+
+    @property
+    def actor_has_value(self) -> bool:
+        """Whether the actor's network has a second head, in place of a critic."""
+        return False
 
     @property
     def gradient_rows(self) -> int:
@@ -176,6 +181,12 @@ class Epochs(OnPolicy):
     def schedule(self, key: Array) -> Array:
         rows = self.num_envs if self.recurrent else self.steps_per_update
         return minibatches(key, rows, self.update_epochs, self.num_minibatches)
+
+
+def drift(log_ratio: Array) -> Metrics:
+    """How far the policy has moved from the one that acted, from `log pi(a|s) - log pi_old(a|s)`."""
+    ratio = jnp.exp(log_ratio)
+    return {"approx_kl": (ratio - 1 - log_ratio).mean(), "ratio_max": ratio.max()}
 
 
 def value_loss(value: Array, target: Array) -> tuple[Array, Metrics]:

@@ -4,15 +4,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxpg.algorithms.base import Metrics, State
-from jaxpg.algorithms.on_policy import Batch, Epochs
-from jaxpg.algorithms.recurrent import Remembering
+from jaxpg.algorithms.first_order import FirstOrderActorCritic
+from jaxpg.algorithms.on_policy import Batch, Epochs, drift
 from jaxpg.core.distributions import Distribution
 from jaxpg.envs.protocol import Env
 from jaxpg.envs.vector import Rollout
 from jaxpg.settings import setting
 
 
-class PPO(Epochs, Remembering):
+class PPO(Epochs, FirstOrderActorCritic):
     """Epochs of minibatch steps on a clipped surrogate."""
 
     clip_eps: float = setting(0.2, "The surrogate ignores probability ratios beyond 1 +- this.", above=0)
@@ -29,8 +29,5 @@ class PPO(Epochs, Remembering):
         log_ratio = policy.log_prob(batch.action) - batch.log_prob
         ratio = jnp.exp(log_ratio)
         clipped = jnp.clip(ratio, 1 - self.clip_eps, 1 + self.clip_eps)
-        return -jnp.minimum(ratio * batch.advantage, clipped * batch.advantage).mean(), {
-            "approx_kl": (ratio - 1 - log_ratio).mean(),
-            "clip_fraction": (ratio != clipped).mean(),
-            "ratio_max": ratio.max(),
-        }
+        loss = -jnp.minimum(ratio * batch.advantage, clipped * batch.advantage).mean()
+        return loss, drift(log_ratio) | {"clip_fraction": (ratio != clipped).mean()}

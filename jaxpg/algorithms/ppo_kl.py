@@ -4,8 +4,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxpg.algorithms.base import Metrics, State
-from jaxpg.algorithms.on_policy import Batch, Epochs
-from jaxpg.algorithms.recurrent import Remembering
+from jaxpg.algorithms.first_order import FirstOrderActorCritic
+from jaxpg.algorithms.on_policy import Batch, Epochs, drift
 from jaxpg.core import blocks
 from jaxpg.core.distributions import Distribution
 from jaxpg.envs.protocol import Env
@@ -13,7 +13,7 @@ from jaxpg.envs.vector import Rollout
 from jaxpg.settings import setting
 
 
-class PPOKL(Epochs, Remembering):
+class PPOKL(Epochs, FirstOrderActorCritic):
     """PPO with a KL penalty in place of the clip. The penalty's weight is the state's `extra`."""
 
     target_kl: float = setting(0.01, "The KL of one update that the penalty steers towards.", above=0)
@@ -39,8 +39,4 @@ class PPOKL(Epochs, Remembering):
     def policy_loss(self, policy: Distribution, batch: Batch) -> tuple[Array, Metrics]:
         """`-mean(r A)`, with `r = pi(a|s) / pi_old(a|s)`."""
         log_ratio = policy.log_prob(batch.action) - batch.log_prob
-        ratio = jnp.exp(log_ratio)
-        return -(ratio * batch.advantage).mean(), {
-            "approx_kl": (ratio - 1 - log_ratio).mean(),
-            "ratio_max": ratio.max(),
-        }
+        return -(jnp.exp(log_ratio) * batch.advantage).mean(), drift(log_ratio)

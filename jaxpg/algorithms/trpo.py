@@ -36,7 +36,7 @@ class TRPO(Epochs, AdvantageActorCritic):
     def gradient_rows(self) -> int:
         return self.steps_per_update
 
-    def init_actor(self, env: Env, key: Array, obs: Array, **options: Any) -> Learner:
+    def init_actor(self, env: Env, key: Array, obs: Array) -> Learner:
         return super().init_actor(env, key, obs)._replace(opt_state=None)
 
     def learn(self, env: Env, state: State, steps: Rollout, key: Array) -> tuple[State, Metrics]:
