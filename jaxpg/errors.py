@@ -5,7 +5,7 @@ import os
 import shlex
 import sys
 from collections.abc import Iterator
-from typing import NoReturn
+from typing import Any, NoReturn
 
 
 class JaxpgError(ValueError):
@@ -18,6 +18,9 @@ class ProcessLost(JaxpgError):
 
 class Interrupted(KeyboardInterrupt):
     """A signal ended the job. The message says what was kept and how to go on."""
+
+    results: Any = None
+    """The job's `Results` as far as it came."""
 
     def __init__(self, message: str, signal_number: int) -> None:
         super().__init__(message)

@@ -91,7 +91,7 @@ def _truth(value: Any) -> bool:
 
 
 def setting(default: Any, help: str, *, choices: tuple[str, ...] = (), data: bool = False, **bounds: float) -> Any:
-    """Declare a setting on an annotated class attribute.
+    """Declare a setting on a class attribute. Its type is the annotation's, or else the default's.
 
     `bounds` are `at_least`, `above`, `at_most` and `below`. Floats are always data; `data=True` makes a whole number
     data too, for one that no array shape depends on.
@@ -110,6 +110,8 @@ def _collect(cls: type) -> dict[str, Setting]:
     declared: dict[str, Setting] = {}
     for base in reversed(cls.__mro__):
         for name, value in vars(base).items():
+            if isinstance(value, Setting) and name not in hints:
+                hints[name] = float | None if value.default is None else type(value.default)
             if name not in hints or typing.get_origin(hints[name]) is typing.ClassVar:
                 continue
             if not isinstance(value, Setting):

@@ -1,4 +1,5 @@
 import os
+import signal
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ import jaxpg
 from jaxpg.core.tuning import untuned
 from jaxpg.engine import backend, lane, plan
 from jaxpg.engine.tally import Tally
+from jaxpg.engine.trainer import Trainer
 
 
 @pytest.fixture(autouse=True)
@@ -174,3 +176,37 @@ def test_tiles_that_do_not_divide_among_the_cores_take_turns(monkeypatch):
     if jax.default_backend() == "cpu":
         assert [plan.Plan(runs).lanes_for(tiles) for tiles in range(1, 9)] == [1, 2, 3, 2, 3, 2, 3, 2]
         assert plan.Plan(runs, workers=2).lanes_for(3) == 2
+
+
+def test_the_pace_of_the_warm_up_is_not_taken_for_that_of_learning(monkeypatch):
+    chunks, advance = [], Trainer.advance
+    monkeypatch.setattr(Trainer, "advance", lambda self, n, new: chunks.append(n) or advance(self, n, new))
+    monkeypatch.setattr(lane, "_CHUNK_SECONDS", 1e6)
+    train(algo="ddpg", num_steps=1, learning_starts=40, batch_size=4, buffer_size=64, evals=1)
+    assert chunks == [1, 8, 1, 70]  # the tenth update, which brings step 40, is the first to learn
+
+
+def test_an_interrupt_with_no_folder_keeps_the_runs_that_had_ended(monkeypatch):
+    finish = lane.Lane.train
+    monkeypatch.setattr(backend, "cores", lambda: 1)
+
+    def finish_and_interrupt(self, *args):
+        finish(self, *args)
+        os.kill(os.getpid(), signal.SIGINT)
+        self._stop.wait(60)
+
+    monkeypatch.setattr(lane.Lane, "train", finish_and_interrupt)
+    with pytest.raises(KeyboardInterrupt, match="this exception's `results`") as caught:
+        train(seeds=4, tile_width=2)
+    results = caught.value.results
+    assert results.runs["status"].tolist() == ["finished"] * 2 + ["unfinished"] * 2
+    assert results.policy()(np.ones((1, 3))).shape == (1, 1)
+
+
+def test_a_setting_needs_no_annotation():
+    class Own(jaxpg.PPO):
+        penalty = jaxpg.setting(1.0, "A weight.")
+        limit = jaxpg.setting(None, "An optional bound.")
+
+    assert (Own().penalty, Own().limit, Own(limit="2").limit) == (1.0, None, 2.0)
+    assert jax.tree.structure(Own(penalty=0.5)) == jax.tree.structure(Own())

@@ -11,7 +11,7 @@ import jaxpg
 from jaxpg.core import tuning
 from jaxpg.envs import vector
 from jaxpg.envs.registry import env_names
-from jaxpg.envs.spaces import Box
+from jaxpg.envs.spaces import Box, Observations
 
 
 @pytest.mark.parametrize("name", env_names())
@@ -20,6 +20,7 @@ def test_every_environment_traces_through_an_update_with_a_stable_state(name):
     state = jax.eval_shape(lambda env: algo.init(env, KEY), env)
     after, _ = jax.eval_shape(algo.update, env, state)
     assert after == state
+    assert env.built_in
     assert jax.eval_shape(lambda env, state: jaxpg.evaluate(algo, env, state, KEY, 3), env, state).shape == (3,)
 
 
@@ -114,6 +115,25 @@ print(len(plt.get_fignums()))
     assert python("-c", code, env={"MPLBACKEND": "agg"})[1].split() == ["False", "False", "1"]
 
 
+def test_a_policy_refuses_a_dictionary_with_other_keys():
+    observations = Observations.of({"angle": jnp.ones(2), "speed": jnp.ones(2)})
+    assert observations.encode({"speed": jnp.zeros((1, 2)), "angle": jnp.ones((1, 2))}).tolist() == [[1, 1, 0, 0]]
+    with pytest.raises(jaxpg.JaxpgError, match="keys angle, speed; got speed, theta"):
+        observations.encode({"theta": jnp.ones((1, 2)), "speed": jnp.ones((1, 2))})
+
+
+def half_wrapped():
+    import toys
+    from gymnax.wrappers.purerl import GymnaxWrapper
+
+    class Doubled(GymnaxWrapper):
+        def step(self, *args):
+            obs, *rest = self._env.step(*args)
+            return 2 * obs, *rest
+
+    return Doubled(toys.Clock())
+
+
 def faulty(**methods):
     import toys
 
@@ -136,6 +156,7 @@ def stepping(change):
         (lambda: stepping(lambda o, *rest: (o[0], *rest)), r"observation is float32\[1\] after a .* float32\[\] "),
         (lambda: stepping(lambda o, s, *rest: (o, s.replace(time=1.5), *rest)), r"state.time is int32.* float32"),
         (lambda: stepping(lambda o, s, r, *rest: (o, s, jnp.ones(2), *rest)), r"one number as reward; got shape \(2,"),
+        (half_wrapped, "A wrapper that changes one must change both"),
         (lambda: faulty(reset_env=lambda *_: (jnp.ones(1), object())), "must be a pytree of arrays"),
         (lambda: faulty(transition=lambda self, s, *_: (1.0 if s.x > 0 else 0.0, False)), "TracerBoolConversion"),
         (lambda: faulty(observe_state=lambda self, s, _: jnp.array([1, s.x**0.5])), r"NaN .* 1\d\d of 256 .* entry 1 "),

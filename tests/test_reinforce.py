@@ -44,3 +44,12 @@ def test_the_long_episode_wins_when_it_pays_more(baseline):
     algo, env = jaxpg.Reinforce(baseline=baseline, num_steps=8, hidden=[8]), jaxpg.make_env("toys:Patience")
     state, _ = run(algo, env, 1000)
     assert (jax.jit(jaxpg.evaluate)(algo, env, state, KEY) == 3).all()
+
+
+def test_a_policy_loss_that_would_never_be_called_is_refused():
+    class Own(jaxpg.Reinforce):
+        def policy_loss(self, policy, batch):
+            return 0.0, {}
+
+    with pytest.raises(jaxpg.JaxpgError, match="Override `loss`"):
+        Own()

@@ -44,13 +44,22 @@ def test_a_folder_only_grows(tmp_path):
     assert_same_results(jaxpg.load(tmp_path), more)
 
 
-def test_edited_code_is_not_taken_for_finished(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("registered", "edit"), [(False, "action_space"), (True, "transition")])
+def test_edited_code_is_not_taken_for_finished(tmp_path, monkeypatch, registered, edit):
+    import gymnax
     import toys
 
-    train(tmp_path, toys.Constant())
-    monkeypatch.setattr(toys.Constant, "transition", lambda *_: (2.0, False))
+    edits = {"transition": lambda *_: (2.0, False), "action_space": lambda *_: toys.spaces.Discrete(3)}
+    monkeypatch.setattr(gymnax, "registered_envs", ["Own-v0"])  # as gymnax.register does, but undone afterwards
+
+    def own(**methods):
+        cls = type("Own", (toys.Constant,), methods)
+        monkeypatch.setitem(gymnax.registration._registry, "Own-v0", cls)
+        return "Own-v0" if registered else cls
+
+    jaxpg.train("ppo", own(), out=tmp_path, quiet=True, **SMALL)
     with pytest.raises(jaxpg.JaxpgError, match="before their code changed"):
-        train(tmp_path, toys.Constant())
+        jaxpg.train("ppo", own(**{edit: edits[edit]}), out=tmp_path, quiet=True, **SMALL)
 
 
 def test_unusable_folders_are_named(tmp_path):

@@ -171,6 +171,11 @@ class Algorithm(Configurable, abc.ABC):
     def num_updates(self) -> int:
         return -(-int(self.total_timesteps) // self.steps_per_update)
 
+    @property
+    def idle_updates(self) -> int:
+        """The first updates, which take no gradient step and so are much quicker."""
+        return 0
+
     def steps_done(self, state: State) -> int:
         """The exact number of environment steps behind a concrete state."""
         return int(state.updates) * self.steps_per_update

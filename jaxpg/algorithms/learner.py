@@ -113,5 +113,9 @@ def _fit_until(descend: Any, stop: Any, learner: Learner, schedule: Array) -> tu
     learner, history, tried, stopped = lax.while_loop(
         lambda carry: (carry[2] < steps) & ~carry[3], attempt, (learner, history, 0, False)
     )
-    metrics = {name: jnp.nanmax(x) if blocks.is_maximum(name) else jnp.nanmean(x) for name, x in history.items()}
-    return learner, metrics | {"steps_taken_share": jnp.divide(tried - stopped, steps)}
+    return learner, over_steps(history) | {"steps_taken_share": jnp.divide(tried - stopped, steps)}
+
+
+def over_steps(history: dict[str, Array]) -> dict[str, Array]:
+    """Each metric over gradient steps, of which those that were skipped have NaN."""
+    return {name: jnp.nanmax(x) if blocks.is_maximum(name) else jnp.nanmean(x) for name, x in history.items()}

@@ -10,7 +10,7 @@ import optax
 from jax import Array, lax
 
 from jaxpg.algorithms.base import Bootstrapping, Metrics, State, sizes
-from jaxpg.algorithms.learner import Learner, learn_if
+from jaxpg.algorithms.learner import Learner, learn_if, over_steps
 from jaxpg.core.noise import as_uniform
 from jaxpg.core.returns import episode_sums
 from jaxpg.core.ring import Ring
@@ -103,6 +103,10 @@ class OffPolicy(Bootstrapping):
     def gradient_steps(self) -> int:
         return self.num_steps * self.updates_per_step
 
+    @property
+    def idle_updates(self) -> int:
+        return max(int(self.learning_starts) - 1, 0) // self.steps_per_update
+
     def init_critic(self, env: Env, key: Array, obs: Array) -> Learner:
         action = jnp.zeros((1, env.actions.size))
         return Learner.of([self.critic(env).init(key, obs, action) for key in jax.random.split(key, self.critics)])
@@ -123,7 +127,7 @@ class OffPolicy(Bootstrapping):
 
         def learn(nets: Networks) -> tuple[Networks, Metrics]:
             nets, metrics = lax.scan(lambda nets, sample: self.learn(env, nets, sample, rates), nets, samples)
-            return nets, {name: jnp.nanmean(x) for name, x in metrics.items()}
+            return nets, over_steps(metrics)
 
         nets = Networks(state.actor, state.critic, state.extra.extra)
         nets, losses = learn_if(self.warm(state.updates + 1), learn, nets)

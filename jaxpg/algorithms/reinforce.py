@@ -21,6 +21,7 @@ from jaxpg.core.returns import discounted_sums
 from jaxpg.envs import vector
 from jaxpg.envs.protocol import Env
 from jaxpg.envs.vector import Rollout
+from jaxpg.errors import JaxpgError
 from jaxpg.settings import setting
 
 
@@ -51,6 +52,11 @@ class Reinforce(OnPolicy):
     lr: float = 5e-3
     ent_coef: float = 0.001
     baseline: str | None = setting("value", "Subtract a learned V(s) from the returns.", choices=("value",))
+
+    def validate(self) -> None:
+        super().validate()
+        if type(self).policy_loss is not OnPolicy.policy_loss:
+            raise JaxpgError("Reinforce learns from whole episodes and never calls policy_loss. Override `loss`.")
 
     def init_critic(self, env: Env, key: Array, obs: Array) -> Learner:
         return super().init_critic(env, key, obs) if self.baseline else NO_LEARNER

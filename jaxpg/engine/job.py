@@ -87,7 +87,8 @@ class Job:
                 ledger.refresh()
         if self.signals:
             path = self.store.path
-            kept = f"Progress is saved in {path}; run the same command to go on." if path else "Nothing was saved."
+            saved = f"Progress is saved in {path}; run the same command to go on."
+            kept = saved if path else "The runs that had ended are in this exception's `results`."
             raise Interrupted(f"Stopped. {kept}", self.signals[0])
 
     def _short(self, run: Run, until: int | None) -> bool:

@@ -64,18 +64,20 @@ class Lane:
         trainer.start(to_host(inputs_of(runs)))
         curves = self._resume(tile, trainer) if tile.updates else _blank_curves(tile, trainer)
         scheduled = any(run.config.earlier for run in runs)
+        idle = min(run.config.algo.idle_updates for run in runs)
 
         while True:
             index = int(np.searchsorted(marks, done, side="right"))
             first = done == (marks[index - 1] if index else 0)
             if scheduled:
                 trainer.change(to_host(inputs_of(runs, index)))
-            updates = min(self._chunks.get(tile.program_key, 1), int(marks[index]) - done)
+            pace, end = (tile.program_key, done < idle), min(marks[index], idle) if done < idle else marks[index]
+            updates = min(self._chunks.get(pace, 1), int(end) - done)
             before = self.seconds["train"]
             with self._doing("train"):
                 metrics = trainer.advance(updates, bool(first))
             took = self.seconds["train"] - before
-            self._chunks[tile.program_key] = max(1, round(_CHUNK_SECONDS * updates / took))
+            self._chunks[pace] = max(1, round(_CHUNK_SECONDS * updates / took))
             done += updates
             curves["seconds"][:, index:] += took
             self.steps["trained"] += updates * steps_per_update

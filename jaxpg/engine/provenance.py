@@ -71,7 +71,7 @@ def fingerprint(config: Config) -> str | None:
     Their names stay the same when their code is edited. Without this, the old results would pass for the new code's.
     """
     built_in = config.algo_name in ALGORITHMS and config.algo.network in NETWORKS
-    if built_in and ":" not in config.env.name:
+    if built_in and config.env.built_in:
         return None
     if config not in _fingerprints:
         with untuned(), jax.default_matmul_precision(None):  # a login node and a GPU must agree on it

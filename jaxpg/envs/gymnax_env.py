@@ -89,13 +89,13 @@ class GymnaxEnv(Env):
         return env
 
     def reset(self, key: Array) -> tuple[Any, Any]:
-        if self._is_plain:
+        if not self.resets_itself:
             return self._unpacked("reset_env", self.gymnax.reset_env(key, self.params), "obs, state")
         return self._unpacked("reset", self.gymnax.reset(key, self.params), "obs, state")
 
     def step(self, key: Array, state: Any, action: Array) -> Step:
         reset_obs = None
-        if self._is_plain:
+        if not self.resets_itself:
             result = self.gymnax.step_env(key, state, action, self.params)
             values = self._unpacked("step_env", result, "obs, state, reward, terminated, info")
             obs, state, reward, terminated, _ = values
@@ -120,10 +120,10 @@ class GymnaxEnv(Env):
         return result
 
     @property
-    def _is_plain(self) -> bool:
-        """Whether `step` and `reset` are gymnax's own. Only then can we skip the reset that each `step` computes."""
+    def resets_itself(self) -> bool:  # type: ignore[override]
+        """Only where `step` and `reset` are gymnax's own can we skip the reset that each `step` computes."""
         cls = type(self.gymnax)
-        return all(
+        return not all(
             getattr(cls, method, None) is getattr(Environment, method) and method not in vars(self.gymnax)
             for method in ("step", "reset")
         )
@@ -162,6 +162,10 @@ class GymnaxEnv(Env):
     @property
     def rebuildable(self) -> bool:
         return self._source.named_by(self.name)
+
+    @property
+    def built_in(self) -> bool:
+        return self._source.shipped_as(self.name)
 
     def replace(self, **settings: Any) -> "GymnaxEnv":
         changes = checked_changes(self, settings, [_LIMIT])

@@ -117,6 +117,10 @@ class PhysicsEnv(Env):
     def rebuildable(self) -> bool:
         return self.source.named_by(self.name)
 
+    @property
+    def built_in(self) -> bool:
+        return self.source.shipped_as(self.name)
+
     def replace(self, **settings: Any) -> "PhysicsEnv":
         if any(isinstance(value, jax.core.Tracer) for value in settings.values()):
             raise JaxpgError(f"The parameters of {self.name} are built into its model, so they cannot be traced.")

@@ -31,6 +31,8 @@ class Env(abc.ABC):
     observations: Observations
     dear_reset = False
     """Whether a reset costs about as much as a step, and a step much more than a branch."""
+    resets_itself = False
+    """Whether `step` begins the next episode, and so gives a `reset_obs`."""
     packages: tuple[str, ...] = ()
     """Optional packages whose versions decide what it computes."""
 
@@ -63,6 +65,11 @@ class Env(abc.ABC):
     def rebuildable(self) -> bool:
         """Whether `make_env(name, **settings)` gives this environment."""
         return True
+
+    @property
+    def built_in(self) -> bool:
+        """Whether a suite ships it. Any other may be faulty, and may be edited under the same name."""
+        return False
 
     def scalar(self, what: str, value: Any, dtype: Any) -> Array:
         """One of the single numbers that a step returns."""

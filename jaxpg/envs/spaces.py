@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+from collections.abc import Mapping
 from typing import Any, Self
 
 import jax
@@ -82,6 +83,8 @@ class Observations:
     def encode(self, obs: Any) -> Array:
         """A batch of raw observations as rows of float32, with indices one-hot."""
         parts = jax.tree.leaves(obs)
+        if self.names and isinstance(obs, Mapping) and (names := self.of(obs).names) != self.names:
+            raise JaxpgError(f"Expected observations with the keys {', '.join(self.names)}; got {', '.join(names)}.")
         if any(part.ndim == 0 for part in parts) or tuple(part.shape[1:] for part in parts) != self.shapes:
             expected = ", ".join(str(("n", *shape)).replace("'", "") for shape in self.shapes)
             got = ", ".join(str(part.shape) for part in parts)

@@ -50,9 +50,10 @@ def extended(old: Manifest, new: Manifest, folder: Path) -> Manifest:
             raise _refusal(folder, f"seed {dropped[0]}, which this command leaves out")
         if reused := sorted(set(stored["test_seeds"]) & set(configs[id]["seeds"])):
             raise _refusal(folder, f"seed {reused[0]} as a test seed, which this command would search with")
-        if stored["code"] != configs[id]["code"]:
+        other_actions = stored["actions"] != configs[id]["actions"]
+        if other_actions or stored["code"] != configs[id]["code"]:
             runs = f"runs of {stored['settings']['algo']} on {stored['settings']['env']}"
-            if old["versions"] == new["versions"]:
+            if other_actions or old["versions"] == new["versions"]:
                 raise _refusal(folder, f"{runs} from before their code changed")
             unsure.add(runs)
         configs[id] = configs[id] | {name: stored[name] for name in ("tile_width", "test_seeds") if stored[name]}

@@ -16,7 +16,7 @@ from jaxpg.engine.job import open_job
 from jaxpg.engine.plan import Plan
 from jaxpg.engine.progress import Display
 from jaxpg.engine.runs import Run, digest
-from jaxpg.errors import JaxpgError
+from jaxpg.errors import Interrupted, JaxpgError
 from jaxpg.results.manifest import Manifest
 from jaxpg.results.store import Folder, Memory, Store
 from jaxpg.results.tables import Results
@@ -99,8 +99,12 @@ def _work(planned: _Planned, folder: Folder | None, post: Post, display: Display
             )
         stack.enter_context(trackers.running(planned.asked, roster.name))
         job = stack.enter_context(open_job(planned.runs, planned.plan, store, roster, display, trackers.watch))
-        planned.search.run(job)
-        return conclude(job, planned.search.space)
+        try:
+            planned.search.run(job)
+            return conclude(job, planned.search.space)
+        except Interrupted as interrupt:
+            interrupt.results = Results(store, job.timing)
+            raise
 
 
 def _rehearse(planned: _Planned, folder: Folder | None) -> Results:

@@ -17,7 +17,7 @@ _MOST_FILES = 100
 
 def conclude(job: Job, space: Space) -> Results:
     job.ledger.settle(everything=True)
-    own_envs = {id: config.env for id, config in space.configs.items() if ":" in config.env.name}
+    own_envs = {id: config.env for id, config in space.configs.items() if not config.env.built_in}
     results = Results(job.store, job.timing, own_envs)
     winners = [space.configs[id] for id in results.winners.index] if space.test_seeds or job.store.path else []
     if space.test_seeds:
