@@ -80,6 +80,7 @@ def test_an_update_lowers_for_accelerators_with_no_call_out_of_xla(name, network
         assert not re.findall(r"custom_call @(?!Sharding)\w+|callback|stablehlo\.(?:send|recv|infeed|outfeed)", text)
 
 
+@pytest.mark.slow
 @each_algorithm
 def test_a_run_vmapped_over_every_float_agrees_with_a_lone_one(name):
     small = {"hidden": [8], "num_envs": 4, "num_steps": 8, "learning_starts": 40, "cg_iters": 3, "buffer_size": 100}

@@ -20,6 +20,7 @@ TINY = {"num_envs": 8, "num_steps": 20, "hidden": [8]}
 REPLAY = {"learning_starts": 0, "batch_size": 16, "buffer_size": 64, "hidden": [8]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algo", "shape"),
     [
@@ -64,6 +65,7 @@ def test_devices_divides_a_run_without_changing_it(used):
         jaxpg.train("a2c", "Pendulum-v1", devices=3, **SMALL)
 
 
+@pytest.mark.slow
 def test_a_sweep_uses_every_accelerator_though_the_runs_do_not_divide_evenly(used, monkeypatch):
     monkeypatch.setattr(backend, "on_cpu", lambda: False)
     results = jaxpg.train("a2c", "toys:Constant", seeds=7, quiet=True, **SMALL)
@@ -114,6 +116,7 @@ def test_two_processes_train_stop_fail_and_resume_as_one(tmp_path, spawn):
         assert_same_results(jaxpg.load(tmp_path / "out0"), whole)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("runs", [1, 11])
 def test_a_user_s_loop_on_all_devices_agrees_with_vmap(runs):
     algo = jaxpg.PPO(num_envs=8, num_steps=256 if runs == 1 else 4, hidden=[8], network="gru")

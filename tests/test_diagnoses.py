@@ -38,6 +38,7 @@ def test_a_run_that_is_set_wrong_is_told_why_and_what_to_try(algo, task, setting
     assert any(evidence in str(results) for evidence in found["evidence"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algo", "env"), [("ppo", "CartPole-v1"), ("trpo", "Pendulum-v1"), ("td3", "MountainCarContinuous-v0")]
 )

@@ -26,7 +26,12 @@ def test_links_lead_somewhere():
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
+    "page",
+    [
+        pytest.param(page, marks=[] if page.parent == ROOT else pytest.mark.slow, id=page.name)
+        for page in PAGES
+        if "```python" in page.read_text()
+    ],
 )
 def test_python_examples_run(page, python):
     status, out, errors = python("-c", "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)))

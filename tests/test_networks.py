@@ -31,6 +31,7 @@ def test_a_convolution_matches_scipy_s(size, stride, shape):
         assert_allclose(conv.apply(params, x)[..., channel, 1], expected, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ppo", "td3"])
 def test_a_cnn_learns_from_an_image_and_the_vector_beside_it(name):
     algo, env = ALGORITHMS[name](network="cnn", hidden=[32]), jaxpg.make_env("toys:Spot", box=name == "td3")
@@ -83,6 +84,7 @@ def test_a_network_object_can_be_named_again_and_is_refused_once_it_has_changed(
         jaxpg.train("ppo", "Pendulum-v1", grid={"network": [Bent(bend=lambda x: x), Bent(bend=lambda x: -x)]})
 
 
+@pytest.mark.slow
 def test_a_network_may_have_no_parameters_or_a_lower_precision():
     for call in (lambda self, x: jnp.sin(x), lambda self, x: nn.Dense(9, dtype=jnp.bfloat16)(x)):
         results = jaxpg.train("a2c", "Pendulum-v1", network=module(call), quiet=True, **SMALL | {"hidden": []})

@@ -34,6 +34,7 @@ run()
 """
 
 
+@pytest.mark.slow
 def test_an_interrupted_or_killed_job_ends_with_the_same_bits(tmp_path, spawn, python):
     assert python(*LONG, "--out", "whole")[0] == 0
     saved = 0
@@ -132,6 +133,7 @@ def test_a_damaged_compile_cache_is_mended(tmp_path, python):
     assert python(*command, env=own) == (0, out, "")
 
 
+@pytest.mark.slow
 def test_a_failed_save_is_a_clear_error_that_leaves_the_last_good_state(tmp_path, spawn, python):
     process = spawn(*LONG, "checkpoint_seconds=0", "--out", "full")
     wait_until(lambda: checkpoints(tmp_path / "full"), process)

@@ -45,6 +45,7 @@ def test_memory_spans_rollouts_reaches_the_final_observation_and_is_then_wiped()
     assert cuts == 6  # two of them from staggering
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algo", "best"),
     [

@@ -44,6 +44,7 @@ def wandb_history(path):
             yield {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
 
 
+@pytest.mark.slow
 def test_wandb_offline_gets_a_series_for_each_run(tmp_path, python):
     (tmp_path / "s.json").write_text(json.dumps(SPEC))
     env = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "HOME": str(tmp_path)}
