@@ -59,7 +59,7 @@ class Setting:
         except (TypeError, ValueError, OverflowError):
             several = isinstance(value, list | tuple) and self.kind is not tuple
             advice = f" To try several values, write {self.name}=a,b or, in Python, use grid=." if several else ""
-            raise JaxpgError(f"{self.name} must be {self.allowed}; got {show(value)}.{advice}") from None
+            raise JaxpgError(f"{self.name} must be {self.allowed}; got {show(value):.200}.{advice}") from None
 
     def _convert(self, value: Any) -> Any:
         if self.kind is tuple:

@@ -67,6 +67,7 @@ def test_a_wandb_grid_is_every_combination_on_every_seed(trials):
         GRID.encode("utf-8-sig"),
         GRID.encode("utf-16"),
         GRID.replace("\n", "\r\n"),
+        GRID.replace(" ", "\N{NO-BREAK SPACE}"),
         GRID.replace("method: grid", "Method: GRID").replace("values", "Values").replace("ppo", "PPO"),
         GRID.replace("[16, 64]", '["16", "64"]').replace("5e-04", "'5e-04'").replace("True", "yes"),
         GRID.replace("  ANNEAL_LR: {value: True}", "  <<: {ANNEAL_LR: {value: True}, LR: {value: 1}}"),
@@ -80,7 +81,7 @@ def test_a_wandb_grid_is_every_combination_on_every_seed(trials):
             separators=(",", ":"),
         ),
     ],
-    ids=["bom", "utf16", "crlf", "case", "quoted", "merge", "json"],
+    ids=["bom", "utf16", "crlf", "nbsp", "case", "quoted", "merge", "json"],
 )
 def test_a_file_as_people_save_it_gives_the_same_runs(trials, content):
     assert ids(trials(content)) == ids(trials(GRID))
@@ -129,6 +130,8 @@ def test_a_file_as_people_save_it_gives_the_same_runs(trials, content):
         (HEAD + "  lr: &a {value: *a}", "nested at most 16 deep"),
         ("a0: &a0 [1]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i},' * 10}]\n" for i in range(12)), "200,000 values"),
         (HEAD + "#" * 1_000_000, "larger than 1,000,000 bytes"),
+        pytest.param(HEAD + "  lr: {values: [" + "1," * 400_000 + "]]]", "200,000 values", id="not even parsed"),
+        (HEAD + "  num_envs: {min: 1, max: 1" + "0" * 23 + "}", "max must be a whole number, above"),
         (HEAD + "  num_envs: {min: 1, max: 1000000000000}", "the limit is 10,000,000"),
     ],
     ids=lambda text: text[-30:],
@@ -208,4 +211,4 @@ def test_rungs_are_wandb_s_bands():
 @given(st.integers(-50, 50), st.integers(1, 40), st.integers(1, 30))
 def test_a_range_of_decimals_has_no_rounding_error(start, length, step):
     text = f"x=range({start / 100},{(start + length * step) / 100},{step / 100})"
-    assert parse_overrides([text])["x"] == [(start + i * step) / 100 for i in range(length)]
+    assert list(parse_overrides([text])["x"]) == [(start + i * step) / 100 for i in range(length)]

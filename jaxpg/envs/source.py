@@ -33,7 +33,7 @@ class Source:
         named = (p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY))
         return {p.name: None if p.default is p.empty else p.default for p in named}
 
-    @property
+    @functools.cached_property
     def settings(self) -> dict[str, Any]:
         return self.defaults | dict(self.arguments)
 

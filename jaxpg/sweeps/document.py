@@ -16,6 +16,7 @@ from jaxpg.settings import Setting
 MOST_BYTES = 1_000_000
 MOST_VALUES = 200_000
 MOST_NESTING = 16
+_LIMITS = f"a spec may hold at most {MOST_VALUES:,} values, aliases expanded, nested at most {MOST_NESTING} deep."
 DECIMAL_COMMA = "looks like one number with a comma in it, but commas separate values. Write 0.001 or 100000."
 
 
@@ -93,9 +94,11 @@ def from_file(path: Path) -> Section:
         raise JaxpgError(f"Cannot read {path}: {error.strerror}.") from None
     if len(content) > MOST_BYTES:
         raise JaxpgError(f"{path} is larger than {MOST_BYTES:,} bytes, the limit for a spec.")
+    if max(map(content.count, (b",", b"- ", b":", b"["))) > MOST_VALUES:  # parsing so many would take a while
+        raise JaxpgError(f"{path}: {_LIMITS}")
     yaml = YAML(typ="safe", pure=True)
     try:
-        root = yaml.compose(content)
+        root = yaml.compose(content.replace("\N{NO-BREAK SPACE}".encode(), b" "))  # as in text from a web page
         if not isinstance(root, MappingNode):
             raise JaxpgError(f"{path} is not a sweep spec, which has keys such as `method:` and `parameters:`.")
         return _Reader(path, yaml).value(root, 0)
@@ -116,8 +119,7 @@ class _Reader:
     def value(self, node: Node, depth: int) -> Any:
         self._count += 1
         if self._count > MOST_VALUES or depth > MOST_NESTING:
-            limits = f"at most {MOST_VALUES:,} values, aliases expanded, nested at most {MOST_NESTING} deep"
-            raise JaxpgError(f"{self._place(node)}: a spec may hold {limits}.")
+            raise JaxpgError(f"{self._place(node)}: {_LIMITS}")
         if isinstance(node, ScalarNode):
             return self._scalar(node)
         if isinstance(node, MappingNode):

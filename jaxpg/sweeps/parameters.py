@@ -63,7 +63,22 @@ def stepped(start: float, stop: float, step: float) -> Sequence[Any]:
         raise JaxpgError(f"A range must have 1 to {MOST_RUNS:,} values; {start} to {stop} by {step} has {length:,}.")
     if isinstance(start, int) and isinstance(step, int):
         return range(start, start + length * step, step)
-    return [float(first + i * stride) for i in range(length)]
+    return _Decimals(first, stride, length)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Decimals(Sequence[float]):
+    """Not listed until it is used, so that a job which is too large is refused at once."""
+
+    first: Decimal
+    stride: Decimal
+    length: int
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, index: Any) -> Any:
+        return float(self.first + range(self.length)[index] * self.stride)
 
 
 def _between(draw: float, low: float, high: float) -> float:
@@ -92,6 +107,7 @@ def _short(value: float, digits: int = 6) -> float:
 _Arguments = Mapping[str, tuple[float | None, Mapping[str, float]]]
 """The default and the bounds of each."""
 _RANGE: _Arguments = dict.fromkeys(("min", "max"), (None, {"above": -math.inf}))
+_WHOLE: _Arguments = dict.fromkeys(("min", "max"), (None, {"above": -1e18, "below": 1e18}))
 _POSITIVE: _Arguments = dict.fromkeys(("min", "max"), (None, {"above": 0}))
 _BELOW_ONE: _Arguments = dict.fromkeys(("min", "max"), (None, {"below": 1}))
 _EXPONENTS: _Arguments = dict.fromkeys(("min", "max"), (None, {"at_least": -88, "at_most": 88}))
@@ -128,7 +144,7 @@ def parameter(entry: Entry) -> Parameter:
     if kind.startswith("categorical"):
         return _categorical(entry)
     if kind == "int_uniform":
-        low, high = _arguments(entry, kind, _RANGE, int)
+        low, high = _arguments(entry, kind, _WHOLE, int)
         size = high - low + 1
         return Parameter(range(low, high + 1), entry.place, lambda draw: low + math.floor(draw * size))
     arguments, quantile = _CONTINUOUS[kind.removeprefix("q_")]
@@ -192,7 +208,7 @@ def listed(entry: Entry) -> Sequence[Any]:
     with at(entry.place):
         if isinstance(entry.value, str | Mapping) or not isinstance(entry.value, Iterable):
             raise JaxpgError(f"{entry.key} must be a list of values; got {plain(entry.value)!r}.")
-        values = entry.value if isinstance(entry.value, range) else plain(list(entry.value))
+        values = entry.value if isinstance(entry.value, range | _Decimals) else plain(list(entry.value))
         if not values:
             raise JaxpgError(f"{entry.key} has no values.")
     return values

@@ -1,9 +1,11 @@
 """What every search has, and the two whose trials are all known at the start: `grid` and `random`."""
 
+import math
 from typing import Any
 
 from jaxpg.engine.job import Job
 from jaxpg.engine.program import metric_names
+from jaxpg.engine.runs import RunSettings
 from jaxpg.errors import JaxpgError
 from jaxpg.names import match
 from jaxpg.sweeps.document import at
@@ -18,6 +20,17 @@ def batch_size(trials: int) -> int:
     return min(trials, max(8, trials // 8))
 
 
+def _most_runs(spec: Spec) -> int:
+    """From the lengths of the lists alone, which is quick however long they are."""
+    lengths = {name: len(entry.value.values or [None]) for name, entry in spec.parameters.items()}
+    seeds = lengths.pop("seed", 1)
+    if count := spec.parameters.get("seeds"):
+        with at(count.place):
+            seeds *= RunSettings(seeds=count.value.at(0)).seeds
+    combinations = math.prod(lengths.values()) if spec.method == "grid" else math.inf
+    return int(min(combinations, spec.run_cap or combinations)) * seeds
+
+
 class Search:
     """A search is a function of its spec and its runs' results, so it resumes by running again from the top."""
 
@@ -26,9 +39,8 @@ class Search:
         if seed and seed.quantile and (spec.method != "grid" or seed.values is None):
             with at(seed.place):
                 raise JaxpgError("Every configuration is judged on the same seeds. List them, or write `seeds: N`.")
+        check_size(_most_runs(spec))
         self.spec, self.space = spec, Space(spec.parameters, spec.earlier)
-        if spec.method != "grid":
-            check_size((spec.run_cap or 0) * len(self.space.seeds))
         self.batches = [self.first_trials()]
         """The trials that are known before training."""
         configs = [trial.config for trial in self.batches[0]]

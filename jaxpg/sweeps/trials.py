@@ -51,8 +51,6 @@ def _combinations(parameters: dict[str, Parameter], advice: str) -> Iterator[Poi
 def grid(space: Space, most: int | None = None) -> list[Trial]:
     """Every combination once, or the first `most` of them."""
     points = _combinations(space.parameters, "which a grid cannot list. Give `values`, or use method: random.")
-    size = math.prod(len(parameter.values or ()) for parameter in space.parameters.values())
-    check_size(min(size, most or size) * len(space.seeds))
     configs: dict[Config, None] = {}
     for point in points:
         configs[space.config(point)] = None
