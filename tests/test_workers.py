@@ -3,12 +3,14 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from helpers import assert_same_results, checkpoints, small_spec, wait_until
 
 import jaxpg
 from jaxpg.engine import backend, lane
+from jaxpg.engine.dispatch import dispatch
 from jaxpg.results.status import status
 from jaxpg.results.store import Folder
 from jaxpg.results.workers import Post, joining, records
@@ -42,6 +44,20 @@ def test_three_workers_train_each_run_once_and_agree_with_one(tmp_path, monkeypa
     assert sum(results.timing.steps for results in shares) == alone.timing.steps
     assert sum(map(len, Folder(tmp_path).tables("runs"))) == len(alone.runs)
     assert sorted(path.name for path in tmp_path.glob("[!.]*")) == ["job.json", "parts", "winner.yaml"]
+
+
+def test_a_worker_leaves_another_s_program_until_last():
+    class Lane:
+        def take(self, tile):
+            return None if tile.name == "a1" else "a trainer"  # another worker has claimed a1
+
+        def train(self, tile, trainer):
+            trained.append(tile.name)
+
+    trained = []
+    tiles = [SimpleNamespace(name=name, program_key=name[0], cost=1) for name in ("a1", "a2", "b1", "b2")]
+    dispatch(tiles, [Lane()], threading.Event(), lambda: None)
+    assert trained == ["b1", "b2", "a2"]
 
 
 STALL_AFTER_THE_FIRST_RUNG = """

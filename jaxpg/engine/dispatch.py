@@ -15,12 +15,16 @@ from jaxpg.engine.plan import Tile
 
 
 class _Queue:
-    """Tiles by program, the dearest first. A lane passes over a program that another is compiling, if it can."""
+    """Tiles by program, the dearest first. A lane passes over a program that another is compiling, if it can.
+
+    Workers avoid each other's programs likewise, so that each compiles only some.
+    """
 
     def __init__(self, tiles: list[Tile]) -> None:
         self._lock = threading.Lock()
         self._waiting: dict[Any, deque[Tile]] = {}
         self._compiling: set[Any] = set()
+        self._compiled: set[Any] = set()
         for tile in sorted(tiles, key=lambda tile: -tile.cost):
             self._waiting.setdefault(tile.program_key, deque()).append(tile)
 
@@ -35,8 +39,15 @@ class _Queue:
                 del self._waiting[key]
             return tile
 
-    def compiled(self, tile: Tile) -> None:
-        self._compiling.discard(tile.program_key)
+    def tried(self, tile: Tile, got: bool) -> None:
+        """A lane has compiled the tile's program, or has found that another worker has the tile."""
+        key = tile.program_key
+        with self._lock:
+            self._compiling.discard(key)
+            if got:
+                self._compiled.add(key)
+            elif key not in self._compiled and key in self._waiting:
+                self._waiting[key] = self._waiting.pop(key)
 
 
 def dispatch(tiles: list[Tile], lanes: list[Lane], stop: threading.Event, tend: Callable[[], None]) -> None:
@@ -49,7 +60,7 @@ def dispatch(tiles: list[Tile], lanes: list[Lane], stop: threading.Event, tend: 
         with jax.default_matmul_precision(precision):
             while not stop.is_set() and (tile := waiting.take()):
                 trainer = lane.take(tile)
-                waiting.compiled(tile)
+                waiting.tried(tile, trainer is not None)
                 if trainer:
                     lane.train(tile, trainer)
 
