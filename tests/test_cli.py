@@ -31,6 +31,7 @@ SMALL = ["preset=none", "num_envs=4", "num_steps=8", "hidden=[8]", "total_timest
         ("ppo CartPole-v1 lr=1 LR=2", "LR is given twice"),
         ("ppo CartPole-v1 lr", "name=value"),
         ("ppo CartPole-v1 gamma=range(0,9,1e-6) seeds=2", "has 18,000,000 runs"),  # before any value is checked
+        ("ppo CartPole-v1 learning_rate=0.1", "Did you mean 'lr'?"),
         ("ppo CartPole-v1 seeds=1e9", "the limit is 10,000,000"),
         ("ppo CartPole-v1 hidden=[1e6,1e6]", "Lower num_envs, num_steps or hidden"),
         ("td3 CartPole-v1", "has discrete ones. Use one of: reinforce, qac, a2c, ppo, ppo-kl, trpo."),

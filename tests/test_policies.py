@@ -70,7 +70,7 @@ def test_eval_scores_a_policy_under_other_parameters_and_imports_only_what_it_is
     assert "no longer fits" in cli("eval", "a", "env=toys:Constant", "env.reward=2", "env.box=true")[2]
     assert "cannot be drawn" in cli("eval", "a", "env=toys:Constant", "env.reward=2", "--gif", "a.gif")[2]
     assert "Choose one, as in env.reward=2" in cli("export", "a")[2]
-    assert cli("export", "a", "env.reward=3")[0] == 0
+    assert "It takes: obs float32[batch, 1]" in cli("export", "a", "env.reward=3")[1]
     assert (tmp_path / "a" / "policy.jax").exists()
 
 

@@ -108,3 +108,24 @@ def test_a_swept_none_has_a_name_and_tuning_is_disclosed():
     assert report.effects["A (1)"][0].ticks == ["1", "none"]
     assert results.best_run({"lr": "none"}) == "0-0"
     assert any("flatters" in note for note in report.comparison.notes)
+
+
+def test_tuned_methods_are_compared_on_test_seeds_and_a_baseline_needs_none():
+    rates = {"lr": {"values": [1e-3, 1e-2]}}
+    tuned = jaxpg.sweep(small_spec(rates | {"algo": {"values": ["ppo", "a2c"]}}, seeds=2, test_seeds=3), quiet=True)
+    baseline = jaxpg.sweep(small_spec({}, seeds=4), quiet=True)
+    comparison, tests = jaxpg.Comparison([tuned, baseline]), tuned.runs.query("phase == 'test'")
+    for algo in ("ppo", "a2c"):
+        own = tests[tests["algo"] == algo]
+        searched = tuned.runs.query("phase == 'search' and algo == @algo")
+        assert set(own["lr"]) == {searched.groupby("lr")["eval_return"].mean().idxmax()}
+        assert comparison.scores[f"{algo} (1)"].ravel().tolist() == own["eval_return"].tolist()
+    assert comparison.scores["ppo (2)"].ravel().tolist() == baseline.runs["eval_return"].tolist()
+    assert not any("flatters" in note for note in comparison.notes)
+
+
+def test_a_rival_inside_the_winner_s_interval_is_named(tmp_path):
+    first, near, far = (made_up({("A", 1): x, ("B", 1): x}) for x in ([9, 10, 11], [8, 8, 8], [7, 7, 7]))
+    report = jaxpg.Report(first, near, far)  # the interval is 10 +- 4.303 / sqrt(3), from 7.52
+    assert report.answers[0]["caveat"].endswith("It is not clearly ahead of ppo (2) at 8.")
+    assert "0 and 1 stand for 0 and 11 on A; 0 and 11 on B." in Page(report.save(tmp_path)).text

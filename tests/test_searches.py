@@ -120,10 +120,11 @@ def test_the_winner_is_tested_on_fresh_seeds_and_its_spec_trains_it_again(tmp_pa
 
 def test_a_dry_run_counts_and_trains_nothing(tmp_path, capsys):
     spec = small_spec(NINE | {"num_envs": {"values": [4, 8]}}, seeds=2, early_terminate=HALVING, program="x.py")
-    results = jaxpg.sweep(spec, out=tmp_path / "out", dry_run=True)
+    results = jaxpg.sweep(spec, out=tmp_path / "out", dry_run=True, test_seeds=5)
     out, errors = capsys.readouterr()
     assert results.runs["status"].tolist() == ["unfinished"] * 36
     assert all(text in out for text in ("Runs: 36 ", "Programs to compile: 2,", "Steps: 11,520, or about", "Memory: "))
+    assert "and about 1,600 on test seeds" in out
     assert "launcher: program" in errors
     assert not list(tmp_path.iterdir())
 

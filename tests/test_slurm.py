@@ -71,7 +71,7 @@ def test_an_array_with_a_warning_a_requeue_and_a_cancelled_task_ends_like_an_und
         assert code == 0, errors
         return out
 
-    array = re.search(r"Submitted 3 jobs as (\d+)", submit())[1]
+    array = re.search(r"Submitted 3 jobs with job ID (\d+)", submit())[1]
     with pytest.raises(jaxpg.JaxpgError, match=r"another command|Another job"):
         jaxpg.sweep(SPEC, out=folder.root, slurm=jaxpg.Slurm(), seeds=2)
     warned, requeued, cancelled = (f"{array}_{i}" for i in range(3))

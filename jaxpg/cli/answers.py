@@ -71,13 +71,15 @@ def export(
 
     Example: jaxpg export runs/tune --out policy.onnx
     """
+    from jaxpg.algorithms.export import describe_inputs
     from jaxpg.results.tables import load
 
     results, out = load(folder), out or folder / "policy.jax"
-    where = _single(settings)
+    where = {name.lower(): value for name, value in _single(settings).items()}
     run_id = run_id or results.best_run(where)
-    results.policy(run_id, network={name.lower(): x for name, x in where.items()}.get("network")).export(out)
-    print(f"Wrote the policy of run {run_id} to {out}")
+    policy = results.policy(run_id, network=where.get("network"))
+    policy.export(out)
+    print(f"Wrote the policy of run {run_id} to {out}\nIt takes: {describe_inputs(policy)}")
 
 
 def _single(settings: list[str] | None) -> dict[str, Any]:

@@ -33,7 +33,7 @@ class Display:
             auto_refresh=False,
             disable=quiet or not self._console.is_interactive,
         )
-        self._next_line, self._last_line = 0.0, ""
+        self._next_line, self._last_line, self._one_task = 0.0, "", True
 
     def say(self, text: str) -> None:
         self._console.print(text, soft_wrap=not self._console.is_terminal)
@@ -48,6 +48,7 @@ class Display:
                 if len(values.setdefault(name, {})) <= _MOST_VALUES:
                     values[name][show(value)] = None
         shown = {name: "(many)" if len(texts) > _MOST_VALUES else ",".join(texts) for name, texts in values.items()}
+        self._one_task = all(len(texts) == 1 for name, texts in values.items() if name.partition(".")[0] == "env")
         size = f"{count(len(runs), 'run')} in {count(len(plan.shapes), 'program')}"
         self.say(f"{shown.pop('algo')} on {shown.pop('env')}: {size}, {backend.hardware()}")
         self.say(" ".join(f"{name}={text}" for name, text in shown.items()))
@@ -83,6 +84,5 @@ class Display:
         busy = sum(lane.seconds["train"] + lane.seconds["evaluate"] for lane in working) / len(lanes)
         returns = [lane.latest_return for lane in lanes if not math.isnan(lane.latest_return)]
         left = timedelta(seconds=math.ceil((self._total - done) * busy / trained))
-        return (
-            f"return {number(sum(returns) / len(returns) if returns else math.nan)}  {rate:,.0f} steps/s  {left} left"
-        )
+        latest = f"return {number(sum(returns) / len(returns) if returns else math.nan)}  "
+        return f"{latest * self._one_task}{rate:,.0f} steps/s  {left} left"

@@ -38,11 +38,19 @@ class Entry(NamedTuple):
         return values[~np.isnan(values)]
 
     @property
+    def algo(self) -> str:
+        return self.results.configs[self.id]["settings"]["algo"]
+
+    @property
+    def tuned(self) -> bool:
+        return bool(self.results.tuned[self.id])
+
+    @property
     def label(self) -> str:
         """What tells it from the folder's others on its task."""
         settings = self.results.configs[self.id]["settings"]
         names = [name for name in self.results.varied if name in settings and not name.startswith("env.")]
-        return " ".join([settings["algo"], *(f"{name}={cell(settings[name])}" for name in names)])
+        return " ".join([self.algo, *(f"{name}={cell(settings[name])}" for name in names)])
 
 
 class Comparison:
@@ -54,6 +62,7 @@ class Comparison:
     """
 
     def __init__(self, *sources: Source, bounds: Mapping[str, tuple[float, float]] | None = None) -> None:
+        sources = tuple(x for source in sources for x in (source if isinstance(source, list | tuple) else [source]))
         if not sources:
             raise JaxpgError("Give at least one results folder.")
         self.folders = _named([source if isinstance(source, Results) else load(source) for source in sources])
@@ -75,6 +84,9 @@ class Comparison:
         entries = [entries[task] for entries in self._ended.values() for task in self.tasks]
         self.fresh = bool(entries) and all(len(entry.scores("test")) for entry in entries)
         """Whether every score is from test seeds."""
+        self.flattered = any(entry.tuned and not len(entry.scores("test")) for entry in entries)
+        """Whether some configuration was chosen on the only seeds that it has. Then all are scored on the search's."""
+        self._entries = entries
         self.normalised = len(self.tasks) > 1 or self.metric.sign < 0 or bool(self._bounds)
 
     def _worst_of(self, by_folder: dict[str, pd.DataFrame]) -> float:
@@ -94,22 +106,34 @@ class Comparison:
                     methods.setdefault(name, {})[task] = self.entry(task, folder, id)
         if len(methods) > 1 or len(self.ranked) > 1:
             return methods
-        leaders = [self.entry(task, folder, id) for id in scores.index[:_MOST_CONFIGS]]
+        whole = scores[scores["stopped"] == 0]
+        leaders = [self.entry(task, folder, id) for id in (whole if len(whole) else scores).index[:_MOST_CONFIGS]]
         return {f"{place}. {entry.label}": {task: entry} for place, entry in enumerate(leaders, 1)}
+
+    def _raw(self, entry: Entry) -> np.ndarray:
+        """A configuration that had no rivals was chosen on no seeds, so it needs no test."""
+        return entry.scores("test" if self.fresh or (entry.tuned and not self.flattered) else "search")
+
+    @functools.cached_property
+    def bounds(self) -> dict[str, tuple[float, float]]:
+        """By task, the values that normalising takes to 0 and to 1."""
+        sign, found = self.metric.sign, {}
+        for task in self.tasks if self.normalised else ():
+            best = sign * max(sign * np.hstack([self._raw(entries[task]) for entries in self._ended.values()]))
+            found[task] = (
+                self._bounds.get(task) or self._bounds.get(task.partition(" ")[0]) or (self._worst[task], best)
+            )
+        return found
 
     @functools.cached_property
     def _columns(self) -> dict[str, list[np.ndarray]]:
         """Each method's scores on each task."""
-        columns: dict[str, list[np.ndarray]] = {method: [] for method in self._ended if self.tasks}
-        sign = self.metric.sign
-        for task in self.tasks:
-            values = [entries[task].scores("test" if self.fresh else "search") for entries in self._ended.values()]
-            worst = self._worst[task]
-            env = task.partition(" ")[0]
-            low, high = self._bounds.get(task) or self._bounds.get(env) or (worst, sign * max(sign * np.hstack(values)))
-            for method, raw in zip(columns, values, strict=True):
-                columns[method].append((raw - low) / (high - low or 1) if self.normalised else raw)
-        return columns
+        bounds = {task: self.bounds.get(task, (0, 1)) for task in self.tasks}
+        return {
+            method: [(self._raw(entries[task]) - low) / (high - low or 1) for task, (low, high) in bounds.items()]
+            for method, entries in self._ended.items()
+            if self.tasks
+        }
 
     @functools.cached_property
     def scores(self) -> dict[str, np.ndarray]:
@@ -149,7 +173,6 @@ class Comparison:
         if not self.scores:
             return ["No task has ended runs of every method, so there is nothing to compare."]
         fewest, left_out = min(map(len, self.scores.values())), len(self.ranked) - len(self.tasks)
-        chosen = any(sum(map(len, self.ranked[task].values())) > len(self.methods) for task in self.tasks)
         absent = [method for method in self.methods if method not in self._ended]
         budgets = ({x[task].results.configs[x[task].id]["steps"] for x in self._ended.values()} for task in self.tasks)
         notes = {
@@ -163,10 +186,13 @@ class Comparison:
                 statistics.FEWEST_RUNS <= fewest < statistics.ENOUGH_RUNS
             ),
             "These configurations were chosen on the same seeds that score them, which flatters them.": (
-                chosen and not self.fresh
+                self.flattered
             ),
-            f"Left out, with no run that has ended: {'; '.join(absent)}.": absent,
+            f"Left out, with no run that has finished: {'; '.join(absent)}.": absent,
             "Scores are from test seeds.": self.fresh,
+            "Tuned methods are scored on their test seeds. The others were chosen on no seeds, and need none.": (
+                not (self.fresh or self.flattered) and any(entry.tuned for entry in self._entries)
+            ),
             f"{count(left_out, 'task')} that some method lacks {'is' if left_out == 1 else 'are'} left out.": left_out,
             "So that tasks weigh the same, each has only as many seeds as the one with the fewest.": any(
                 len(set(map(len, xs))) > 1 for xs in self._columns.values()

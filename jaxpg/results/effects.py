@@ -29,7 +29,7 @@ def effects(results: Results, scores: pd.DataFrame) -> list[Effect]:
     found = []
     for name in settings:
         swept = settings.groupby("algo")[name].transform("nunique", dropna=False) > 1  # not merely unlike another's
-        values = settings[name] if name == "algo" else settings.loc[swept, name]
+        values = settings[name] if name == "algo" and results.varied else settings.loc[swept, name]
         if values.nunique(dropna=False) > 1:
             points, ticks = _points(values)
             points = points.assign(y=scores["latest"], whole=scores["finished"] > 0).dropna(subset="x")

@@ -91,7 +91,7 @@ def learning_curves(comparison: Comparison, by_time: bool) -> Figure:
 
 
 def _intervals(table: pd.DataFrame, names: list[str], value: str, colors: list[str], label: str) -> Figure:
-    figure = Figure((6.4, 0.9 + 0.42 * len(table)), layout="constrained")
+    figure = Figure((6.4, 1.0 + 0.42 * len(table)), layout="constrained")
     axis = figure.subplots()
     axis.hlines(range(len(table)), table["low"], table["high"], colors=colors, linewidth=9, alpha=0.4)
     axis.scatter(table[value], range(len(table)), c=colors, marker="|", s=220, linewidths=2)
@@ -104,17 +104,24 @@ def _unit(comparison: Comparison) -> str:
     return "normalised score" if comparison.normalised else comparison.metric.name
 
 
+def _caution(comparison: Comparison, label: str) -> str:
+    """A figure may be shown without the page."""
+    return label + "\n(on the seeds that chose the settings, which flatters them)" * comparison.flattered
+
+
 def iqm(comparison: Comparison) -> Figure:
     table, colors = comparison.iqm, _colors(comparison)
     names = table["method"].tolist()
-    return _intervals(table, names, "iqm", [colors[name] for name in names], f"IQM of {_unit(comparison)}")
+    label = _caution(comparison, f"IQM of {_unit(comparison)}")
+    return _intervals(table, names, "iqm", [colors[name] for name in names], label)
 
 
 def improvement(comparison: Comparison) -> Figure:
     table, colors = comparison.improvement, _colors(comparison)
     brief = {name: name.partition(" ")[0].strip(".") if name[0].isdigit() else name for name in colors}
     names = [f"{brief[row.method]} over {brief[row.over]}" for row in table.itertuples()]
-    figure = _intervals(table, names, "probability", [colors[x] for x in table["method"]], "probability of improvement")
+    label = _caution(comparison, "probability of improvement")
+    figure = _intervals(table, names, "probability", [colors[x] for x in table["method"]], label)
     figure.axes[0].set_xlim(-0.02, 1.02)
     figure.axes[0].axvline(0.5, color="gray", linestyle=":")
     return figure
@@ -125,7 +132,7 @@ def profiles(comparison: Comparison) -> Figure:
     for method, rows in comparison.profiles.groupby("method", sort=False):
         axis.fill_between(rows["threshold"], rows["low"], rows["high"], color=colors[method], alpha=0.13, lw=0)
         axis.plot(rows["threshold"], rows["share"], color=colors[method])
-    axis.set(xlabel=_unit(comparison), ylabel="share of runs above it", ylim=(-0.02, 1.02))
+    axis.set(xlabel=_caution(comparison, _unit(comparison)), ylabel="share of runs above it", ylim=(-0.02, 1.02))
     _legend(figure, {method: colors[method] for method in comparison.scores})
     return figure
 

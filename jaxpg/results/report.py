@@ -62,7 +62,8 @@ class Report:
             leaders = {name: self.comparison.entry(task, name, x.index[0]) for name, x in by_folder.items()}
             best = max(leaders, key=lambda name: _merit(leaders[name]))
             rivals = sum(map(len, by_folder.values())) - 1
-            found.append({"task": self._title(task, best)} | _answer(leaders[best], rivals))
+            methods = {name: entries[task] for name, entries in self.comparison.methods.items() if task in entries}
+            found.append({"task": self._title(task, best)} | _answer(leaders[best], rivals, methods))
         return found
 
     def save(self, folder: str | os.PathLike[str] | None = None, csv: bool = False) -> Path:
@@ -91,7 +92,8 @@ class Report:
             results.to_csv(root / f"folder{place}" if len(comparison.folders) > 1 else root)
         for name in ("iqm", "profiles", "improvement"):
             write_csv(getattr(comparison, name), root / f"{name}.csv")
-        write_csv(pd.DataFrame({"task": comparison.tasks}), root / "rliable_tasks.csv")
+        tasks = [(task, *comparison.bounds.get(task, (0, 1))) for task in comparison.tasks]
+        write_csv(pd.DataFrame(tasks, columns=["task", "low", "high"]), root / "rliable_tasks.csv")
         np.savez(root / "rliable.npz", **comparison.scores)  # type: ignore[arg-type]
 
     def _boards(self) -> Iterator[tuple[str, str, Results, pd.DataFrame]]:
@@ -116,7 +118,10 @@ class Report:
             unfinished=top["seeds"] - top[["finished", "diverged", "stopped"]].sum(axis=1)
         )
         notes = [", ".join(f"{n} {status}" for status, n in row.items() if n) for _, row in counts.iterrows()]
-        return {"table": table.assign(runs=notes) if any(notes) else table, "more": len(scores) - len(top)}
+        if any(notes):
+            steps = results.runs[results.runs["phase"] == "search"].groupby("config_id")["steps_done"].max()
+            table = table.assign(steps=steps[top.index].map("{:,}".format), runs=notes)
+        return {"table": table, "more": len(scores) - len(top)}
 
     def _page(self, pictures: dict[str, Any]) -> str:
         source = resources.files("jaxpg.results").joinpath("report.html.j2").read_text("utf-8")
@@ -143,7 +148,7 @@ def _merit(entry: Entry) -> tuple[bool, float]:
     return bool(entry.results.scores.at[entry.id, "finished"]), values.mean() if len(values) else -np.inf
 
 
-def _answer(entry: Entry, rivals: int) -> dict[str, Any]:
+def _answer(entry: Entry, rivals: int, methods: dict[str, Entry]) -> dict[str, Any]:
     tests = entry.scores("test")
     fresh = len(tests) > 0
     diverged = entry.runs("test" if fresh else "search")["status"] == "diverged"
@@ -153,7 +158,22 @@ def _answer(entry: Entry, rivals: int) -> dict[str, Any]:
     caveat = _caveat(entry, rivals, fresh)
     if diverged.any():
         caveat = f"{caveat} {diverged.sum()} of its {len(diverged)} runs diverged.".strip()
-    return answer | _scored(tests if fresh else _values(entry), fresh) | {"caveat": caveat}
+    values = tests if fresh else _values(entry)
+    return answer | _scored(values, fresh) | {"caveat": f"{caveat} {_close(entry, values, methods)}".strip()}
+
+
+def _close(best: Entry, values: np.ndarray, methods: dict[str, Entry]) -> str:
+    """The other algorithms and folders whose best reaches into the winner's interval."""
+    if not len(values):
+        return ""
+    sign, close = best.results.metric.sign, []
+    floor = statistics.mean(sign * values).low
+    for name, entry in methods.items():
+        theirs = entry.scores("test") if len(entry.scores("test")) else entry.scores()
+        same = entry.results is best.results and entry.algo == best.algo
+        if not same and len(theirs) and sign * theirs.mean() >= floor:
+            close.append(f"{name} at {number(theirs.mean())}")
+    return f"It is not clearly ahead of {', '.join(close)}." if close else ""
 
 
 def _scored(values: np.ndarray, fresh: bool) -> dict[str, Any]:

@@ -34,7 +34,8 @@ def status(folder: Folder) -> str:
     running = sum(worker.state == "running" for worker in workers)
     complete = results.complete
     absent = [] if complete else _absent_tasks(folder, workers)
-    idle = "Not running. Run its command again to go on."
+    waiting = "Waiting for SLURM. If its jobs have left the queue, run its command again."
+    idle = waiting if absent else "Not running. Run its command again to go on."
     state = f"Running on {count(running, 'worker')}." if running else "Complete." if complete else idle
     sections = [
         [

@@ -188,6 +188,18 @@ class Results:
         """The first row of `scores` for each task on which a run has finished."""
         return self.scores[self.scores["finished"] > 0].groupby("task").head(1)
 
+    @functools.cached_property
+    def tuned(self) -> pd.Series:
+        """By `config_id`: whether it is one of several configurations of its algorithm on its task."""
+        return self.scores.join(self.settings["algo"]).duplicated(["task", "algo"], keep=False)
+
+    @property
+    def finalists(self) -> pd.Index:
+        """The configurations that test seeds are for: the winners, and each tuned algorithm's best on each task."""
+        finished = self.scores[self.scores["finished"] > 0].join(self.settings["algo"])
+        best = finished.drop_duplicates(["task", "algo"]).index
+        return best[self.tuned[best] | best.isin(self.winners.index)]
+
     def policy(self, run_id: str | None = None, **where: Any) -> "Policy":
         """The policy of one run, or of the best run of the best configuration with the settings in `where`.
 

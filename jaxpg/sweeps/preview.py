@@ -9,6 +9,7 @@ from jaxpg.errors import JaxpgError
 from jaxpg.results.summary import count, labels, layout
 from jaxpg.results.tables import Results
 from jaxpg.sweeps.search import Search
+from jaxpg.sweeps.trials import Trial
 
 _MOST_ROWS = 40
 
@@ -49,9 +50,9 @@ def preview(search: Search, plan: Plan, planned: Results, held: int) -> str:
         layout(table),
         more > 0 and f"and {count(more, 'more configuration')}{', which depend on results' * unknown}",
         f"Runs: {search.size * seeds:,} ({search.spec.method}: {product})"
-        + f", then each winner on {count(tests, 'test seed')}" * (tests > 0),
+        + f", then the best on {count(tests, 'test seed')}" * (tests > 0),
         f"Programs to compile: {len(programs):,}{' or more' * unknown}, for {backend.hardware()}",
-        f"Steps: {'about ' * unknown}{steps:,}" + _savings(search, steps),
+        f"Steps: {'about ' * unknown}{steps:,}" + _savings(search, steps) + _tests(trials, tests),
         f"Memory: about {_size(training)} in training{f' and {_size(paused)} for paused runs' * (paused > 0)}, "
         f"beside JAX's own. The device has {_size(backend.memory_bytes())}.",
         held > 0 and f"The folder already holds {count(held, 'run')}.",
@@ -66,6 +67,16 @@ def _savings(search: Search, steps: int) -> str:
     spans = (b - a for a, b in itertools.pairwise([0, *search.rungs, search.evals]))
     share = sum(span / search.spec.halving.eta**i for i, span in enumerate(spans)) / search.evals
     return f", or about {round(steps * share):,} with halving at evaluations {', '.join(map(str, search.rungs))}"
+
+
+def _tests(trials: list[Trial], seeds: int) -> str:
+    """Each task has a winner to test, and each algorithm that is tuned on it has a best."""
+    tasks: dict[str, dict[str, list[int]]] = {}
+    for config, _, _ in trials if seeds else ():
+        steps = config.algo.num_updates * config.algo.steps_per_update
+        tasks.setdefault(config.task, {}).setdefault(config.algo_name, []).append(steps)
+    tested = (sum(max(x) for x in algos.values() if len(x) > 1) or max(algos.values())[0] for algos in tasks.values())
+    return f", and about {seeds * sum(tested):,} on test seeds" if seeds else ""
 
 
 def _size(size: int) -> str:

@@ -23,6 +23,14 @@ Point = Mapping[str, Any]
 
 _TEST_SEED_BLOCK = 1_000_000
 _PROBES = (0.381966, 0.618034)
+_CALLED_ELSEWHERE = {
+    **dict.fromkeys(("learning_rate", "actor_lr", "policy_lr"), "lr"),
+    **dict.fromkeys(("clip_range", "clip_coef"), "clip_eps"),
+    "q_lr": "critic_lr",
+    "n_epochs": "update_epochs",
+    "net_arch": "hidden",
+}
+"""Other trainers' names that are spelled nothing like ours."""
 
 
 class Space:
@@ -133,6 +141,8 @@ def _setting_name(typed: str, declared: Mapping[str, Setting]) -> str:
     owners = [name for name, cls in ALGORITHMS.items() if typed.lower() in settings_of(cls)]
     if owners and typed.lower() not in declared:
         raise JaxpgError(f"{typed} is a setting of {', '.join(owners)} only.")
+    if typed.lower() in _CALLED_ELSEWHERE and typed.lower() not in declared:
+        raise JaxpgError(f"Unknown setting {typed!r}. Did you mean {_CALLED_ELSEWHERE[typed.lower()]!r}?")
     if typed.lower() == "out":
         raise JaxpgError(f"{typed} is not a setting. Name the folder with --out FOLDER.")
     return match("setting", typed, declared)

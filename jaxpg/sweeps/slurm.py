@@ -92,7 +92,7 @@ class Submission:
             raise JaxpgError(f"SLURM refused the job: {' '.join(str(error).split())}") from None
         others = f", beside {self._active} in the queue" if self._active else ""
         return (
-            f"Submitted {count(jobs, 'job')} as {ids[0].partition('_')[0]}{others}.\n"
+            f"Submitted {count(jobs, 'job')} with job ID {ids[0].partition('_')[0]}{others}.\n"
             f"Follow them with `jaxpg status`. Results: {self._folder.path}"
         )
 

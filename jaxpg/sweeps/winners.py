@@ -1,4 +1,4 @@
-"""What follows a search: each task's winner is tested on fresh seeds, and saved as a spec."""
+"""What follows a search: the best configurations are tested on fresh seeds, and each winner is saved as a spec."""
 
 import io
 from typing import Any
@@ -19,17 +19,18 @@ def conclude(job: Job, space: Space) -> Results:
     job.ledger.settle(everything=True)
     own_envs = {id: config.env for id, config in space.configs.items() if not config.env.built_in}
     results = Results(job.store, job.timing, own_envs)
-    winners = [space.configs[id] for id in results.winners.index] if space.test_seeds or job.store.path else []
+    winners = results.winners.index if job.store.path else []
     if space.test_seeds:
+        finalists = [Run(space.configs[id], seed) for id in results.finalists for seed in space.test_seeds]
         with job.revising():
-            job.enrol([Run(config, seed) for config in winners for seed in space.test_seeds], test=True)
+            job.enrol(finalists, test=True)
         entries = job.manifest["configs"].items()  # an earlier command's winner may have tests left, too
         tests = [Run(space.configs[id], seed) for id, entry in entries for seed in entry["test_seeds"]]
         job.train(tests, None, "Testing on fresh seeds")
         job.ledger.settle(everything=True)
     if isinstance(job.store, Folder):
-        for number, config in enumerate(winners[:_MOST_FILES]):
-            job.store.write(winner_file(number), _spec_text(job, space, config))
+        for number, id in enumerate(winners[:_MOST_FILES]):
+            job.store.write(winner_file(number), _spec_text(job, space, space.configs[id]))
     with job.revising() as manifest:
         manifest["search"]["complete"] = results.search["complete"] = True
     return Results(job.store, job.timing, own_envs) if space.test_seeds else results
