@@ -106,7 +106,7 @@ def _unit(comparison: Comparison) -> str:
 
 def _caution(comparison: Comparison, label: str) -> str:
     """A figure may be shown without the page."""
-    return label + "\n(on the seeds that chose the settings, which flatters them)" * comparison.flattered
+    return label + "\n(flattered: chosen on these same seeds)" * comparison.flattered
 
 
 def iqm(comparison: Comparison) -> Figure:
