@@ -27,6 +27,11 @@ def match(kind: str, name: str, known: Collection[str]) -> str:
     raise JaxpgError(f"Unknown {kind} {name!r}. {advice}")
 
 
+def of_task(setting: str) -> bool:
+    """Whether it is `env` or `env.NAME`. Returns are compared only among runs that agree on those."""
+    return setting.partition(".")[0] == "env"
+
+
 def import_object(reference: str) -> Any:
     """The object that `module:Name` names. The module may be installed or lie in the working directory."""
     module_name, _, attribute = reference.partition(":")

@@ -143,3 +143,13 @@ def test_mistakes_are_named(slider, monkeypatch):
     monkeypatch.setitem(sys.modules, "mujoco_playground", None)
     with pytest.raises(jaxpg.JaxpgError, match="pip install playground 'mujoco<4' 'mujoco-mjx<4'"):
         jaxpg.make_env("playground/CartpoleBalance")
+
+
+def test_a_task_that_a_user_registers_is_not_built_in(monkeypatch):
+    from jaxpg.envs.physics_suites import sources
+
+    assert all(source.shipped_as(name) for suite in ("brax", "playground") for name, source in sources(suite).items())
+    from mujoco_playground import locomotion
+
+    monkeypatch.setitem(locomotion._envs, "Own", type("Own", (), {}))
+    assert not sources("playground")["playground/Own"].shipped_as("playground/Own")

@@ -129,3 +129,19 @@ def test_a_rival_inside_the_winner_s_interval_is_named(tmp_path):
     report = jaxpg.Report(first, near, far)  # the interval is 10 +- 4.303 / sqrt(3), from 7.52
     assert report.answers[0]["caveat"].endswith("It is not clearly ahead of ppo (2) at 8.")
     assert "0 and 1 stand for 0 and 11 on A; 0 and 11 on B." in Page(report.save(tmp_path)).text
+
+
+def with_tests(results, id, count):
+    """Its last seeds become test seeds."""
+    entry = results.configs[id]
+    entry["seeds"], entry["test_seeds"] = entry["seeds"][:-count], entry["seeds"][-count:]
+    return results
+
+
+@pytest.mark.parametrize("rival", [{("A", 2): [1]}, {}], ids=["a sweep", "its winner run again"])
+def test_a_winner_that_falls_on_fresh_seeds_loses_to_a_baseline(rival):
+    lucky = with_tests(made_up({("A", 1): [480, 400, 400]} | rival), "0", 2)
+    hopeless = made_up({("A", 1): [np.nan], ("A", 2): [np.nan]})
+    report = jaxpg.Report(lucky, made_up({("A", 1): [450]}), hopeless)
+    assert [x.ravel().tolist() for x in report.comparison.scores.values()] == [[400, 400], [450], [0]]
+    assert (report.answers[0]["task"], report.answers[0]["score"]) == ("A (2)", 450)

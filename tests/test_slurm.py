@@ -112,4 +112,5 @@ def test_a_refusal_and_a_failure_on_the_node_are_named(tmp_path):
         jaxpg.sweep(SPEC, out=tmp_path / "a", slurm=jaxpg.Slurm(partition="nowhere"))
     jaxpg.sweep(SPEC, out=tmp_path / "b", slurm=jaxpg.Slurm(), hidden=[10**6, 10**6])
     wait_until(lambda: not slurm("squeue", "--noheader"))
+    assert "Not running" in status(Folder(tmp_path / "b"))
     assert re.search(r"failed before it joined: .*Lower tile_width.*_log\.out", status(Folder(tmp_path / "b")))

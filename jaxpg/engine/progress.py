@@ -14,6 +14,7 @@ from jaxpg.engine import backend
 from jaxpg.engine.lane import Lane
 from jaxpg.engine.plan import Plan
 from jaxpg.engine.runs import Run
+from jaxpg.names import of_task
 from jaxpg.results.summary import count, number
 from jaxpg.settings import show
 
@@ -48,7 +49,7 @@ class Display:
                 if len(values.setdefault(name, {})) <= _MOST_VALUES:
                     values[name][show(value)] = None
         shown = {name: "(many)" if len(texts) > _MOST_VALUES else ",".join(texts) for name, texts in values.items()}
-        self._one_task = all(len(texts) == 1 for name, texts in values.items() if name.partition(".")[0] == "env")
+        self._one_task = all(len(texts) == 1 for name, texts in values.items() if of_task(name))
         size = f"{count(len(runs), 'run')} in {count(len(plan.shapes), 'program')}"
         self.say(f"{shown.pop('algo')} on {shown.pop('env')}: {size}, {backend.hardware()}")
         self.say(" ".join(f"{name}={text}" for name, text in shown.items()))

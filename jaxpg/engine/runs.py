@@ -12,6 +12,7 @@ import numpy as np
 from jaxpg.algorithms.base import Algorithm
 from jaxpg.envs.protocol import Env
 from jaxpg.errors import JaxpgError
+from jaxpg.names import of_task
 from jaxpg.networks.registry import OwnNetwork
 from jaxpg.settings import Configurable, setting
 
@@ -95,7 +96,7 @@ class Config:
     @functools.cached_property
     def task(self) -> str:
         """Equal for configurations whose returns can be compared."""
-        return digest({name: x for name, x in self.settings.items() if name.partition(".")[0] == "env"})
+        return digest({name: x for name, x in self.settings.items() if of_task(name)})
 
     @functools.cached_property
     def program_key(self) -> Any:

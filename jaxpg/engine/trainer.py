@@ -26,7 +26,7 @@ class Trainer:
         self._inputs = from_host(inputs, self._inputs, self._put)
 
     def start(self, inputs: Arrays) -> None:
-        self.change(inputs)
+        Trainer.change(self, inputs)  # not an override, which would tell other hosts of it again
         self._carry = self._program.start(self._inputs)
 
     def restore(self, state: Arrays) -> None:

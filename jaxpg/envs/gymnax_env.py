@@ -163,7 +163,7 @@ class GymnaxEnv(Env):
     def rebuildable(self) -> bool:
         return self._source.named_by(self.name)
 
-    @property
+    @functools.cached_property
     def built_in(self) -> bool:
         return self._source.shipped_as(self.name)
 

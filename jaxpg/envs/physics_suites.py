@@ -55,6 +55,11 @@ class _Task(_Configured):
     def plain(self) -> dict[str, Any]:
         return {}
 
+    @property
+    def module(self) -> str:
+        factory = next(group._envs[self.origin] for group in _task_groups() if self.origin in group._envs)
+        return getattr(factory, "func", factory).__module__
+
     def config(self) -> Any:
         from mujoco_playground import registry
 
@@ -64,6 +69,12 @@ class _Task(_Configured):
         from mujoco_playground import registry
 
         return registry.load(self.origin, config)
+
+
+def _task_groups() -> tuple[Any, ...]:
+    from mujoco_playground import registry
+
+    return registry.dm_control_suite, registry.locomotion, registry.manipulation
 
 
 def source_of(origin: Any) -> Source:
@@ -95,10 +106,7 @@ def sources(suite: str) -> dict[str, Source]:
             from brax import envs
 
             return {f"brax/{name}": Source(cls) for name, cls in envs._envs.items()}
-        from mujoco_playground import registry
-
-        groups = registry.dm_control_suite, registry.locomotion, registry.manipulation
-        return {f"playground/{name}": _Task(name) for group in groups for name in group.ALL_ENVS}
+        return {f"playground/{name}": _Task(name) for group in _task_groups() for name in group.ALL_ENVS}
 
 
 def registered(name: str) -> PhysicsEnv:

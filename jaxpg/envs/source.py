@@ -41,10 +41,13 @@ class Source:
         """Whether `name` and the settings can build it again. An object's arguments cannot be read from its class."""
         return self.is_factory or name != reference_to(type(self.origin)) or not Source(type(self.origin)).defaults
 
+    @property
+    def module(self) -> str:
+        return self.origin.__module__
+
     def shipped_as(self, name: str) -> bool:
         """Whether a suite's own code has this name in its registry. Users can register theirs there too."""
-        module = "mujoco_playground" if isinstance(self.origin, str) else self.origin.__module__
-        return ":" not in name and module.partition(".")[0] in ("gymnax", "brax", "mujoco_playground")
+        return ":" not in name and self.module.partition(".")[0] in ("gymnax", "brax", "mujoco_playground")
 
     def given(self, settings: dict[str, Any]) -> Self:
         """With those of `settings` that are its arguments."""

@@ -3,8 +3,8 @@
 import functools
 import itertools
 import os
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -46,6 +46,17 @@ class Entry(NamedTuple):
         return bool(self.results.tuned[self.id])
 
     @property
+    def finished(self) -> bool:
+        """Whether any run of its search has."""
+        return bool(self.results.scores.at[self.id, "finished"])
+
+    @property
+    def alone(self) -> bool:
+        """Whether its folder has nothing else on its task, as when a winner's spec is run again."""
+        tasks = self.results.scores["task"]
+        return (tasks == tasks[self.id]).sum() == 1
+
+    @property
     def label(self) -> str:
         """What tells it from the folder's others on its task."""
         settings = self.results.configs[self.id]["settings"]
@@ -61,11 +72,13 @@ class Comparison:
     other values for an environment, as `{"CartPole-v1": (20, 500)}`.
     """
 
-    def __init__(self, *sources: Source, bounds: Mapping[str, tuple[float, float]] | None = None) -> None:
-        sources = tuple(x for source in sources for x in (source if isinstance(source, list | tuple) else [source]))
-        if not sources:
+    def __init__(
+        self, *sources: Source | Sequence[Source], bounds: Mapping[str, tuple[float, float]] | None = None
+    ) -> None:
+        given: list[Any] = [x for some in sources for x in (some if isinstance(some, list | tuple) else [some])]
+        if not given:
             raise JaxpgError("Give at least one results folder.")
-        self.folders = _named([source if isinstance(source, Results) else load(source) for source in sources])
+        self.folders = _named([source if isinstance(source, Results) else load(source) for source in given])
         metrics = {results.metric[:2]: results.metric for results in self.folders.values()}
         if len(metrics) > 1:
             raise JaxpgError(f"These folders are judged differently: {', '.join(map(' to '.join, metrics))}.")
@@ -84,7 +97,7 @@ class Comparison:
         entries = [entries[task] for entries in self._ended.values() for task in self.tasks]
         self.fresh = bool(entries) and all(len(entry.scores("test")) for entry in entries)
         """Whether every score is from test seeds."""
-        self.flattered = any(entry.tuned and not len(entry.scores("test")) for entry in entries)
+        self.flattered = any(entry.tuned and entry.finished and not len(entry.scores("test")) for entry in entries)
         """Whether some configuration was chosen on the only seeds that it has. Then all are scored on the search's."""
         self._entries = entries
         self.normalised = len(self.tasks) > 1 or self.metric.sign < 0 or bool(self._bounds)
@@ -104,22 +117,27 @@ class Comparison:
                 for id, algo in results.settings.loc[scores.index, "algo"].drop_duplicates().items():
                     name = f"{algo} ({folder})" if len(self.folders) > 1 else algo
                     methods.setdefault(name, {})[task] = self.entry(task, folder, id)
-        if len(methods) > 1 or len(self.ranked) > 1:
-            return methods
+        return methods if len(methods) > 1 or len(self.ranked) > 1 else self._best_few()
+
+    def _best_few(self) -> dict[str, dict[str, Entry]]:
+        ((task, by_folder),) = self.ranked.items()
+        ((folder, scores),) = by_folder.items()
         whole = scores[scores["stopped"] == 0]
         leaders = [self.entry(task, folder, id) for id in (whole if len(whole) else scores).index[:_MOST_CONFIGS]]
         return {f"{place}. {entry.label}": {task: entry} for place, entry in enumerate(leaders, 1)}
 
-    def _raw(self, entry: Entry) -> np.ndarray:
-        """A configuration that had no rivals was chosen on no seeds, so it needs no test."""
-        return entry.scores("test" if self.fresh or (entry.tuned and not self.flattered) else "search")
+    def scores_of(self, entry: Entry) -> np.ndarray:
+        """From the seeds that it is compared on. An untuned algorithm keeps the same ones as its rivals."""
+        tests = entry.scores("test")
+        tested = self.fresh or (len(tests) and not self.flattered and (entry.tuned or entry.alone))
+        return tests if tested else entry.scores()
 
     @functools.cached_property
     def bounds(self) -> dict[str, tuple[float, float]]:
         """By task, the values that normalising takes to 0 and to 1."""
         sign, found = self.metric.sign, {}
         for task in self.tasks if self.normalised else ():
-            best = sign * max(sign * np.hstack([self._raw(entries[task]) for entries in self._ended.values()]))
+            best = sign * max(sign * np.hstack([self.scores_of(entries[task]) for entries in self._ended.values()]))
             found[task] = (
                 self._bounds.get(task) or self._bounds.get(task.partition(" ")[0]) or (self._worst[task], best)
             )
@@ -130,7 +148,7 @@ class Comparison:
         """Each method's scores on each task."""
         bounds = {task: self.bounds.get(task, (0, 1)) for task in self.tasks}
         return {
-            method: [(self._raw(entries[task]) - low) / (high - low or 1) for task, (low, high) in bounds.items()]
+            method: [(self.scores_of(entries[task]) - low) / (high - low or 1) for task, (low, high) in bounds.items()]
             for method, entries in self._ended.items()
             if self.tasks
         }

@@ -5,7 +5,7 @@ import functools
 import io
 import os
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -35,7 +35,9 @@ _MOST_EFFECT_FIGURES = 4
 class Report:
     """On one folder or `Results`, finished or not, or on several. `bounds` are as for `Comparison`."""
 
-    def __init__(self, *sources: Source, bounds: Mapping[str, tuple[float, float]] | None = None) -> None:
+    def __init__(
+        self, *sources: Source | Sequence[Source], bounds: Mapping[str, tuple[float, float]] | None = None
+    ) -> None:
         self.comparison = Comparison(*sources, bounds=bounds)
         self._tasks = list(self.comparison.ranked.items())[: figures.MOST_PANELS]
 
@@ -60,11 +62,15 @@ class Report:
         found = []
         for task, by_folder in self._tasks:
             leaders = {name: self.comparison.entry(task, name, x.index[0]) for name, x in by_folder.items()}
-            best = max(leaders, key=lambda name: _merit(leaders[name]))
+            best = max(leaders, key=lambda name: self._merit(leaders[name]))
             rivals = sum(map(len, by_folder.values())) - 1
             methods = {name: entries[task] for name, entries in self.comparison.methods.items() if task in entries}
             found.append({"task": self._title(task, best)} | _answer(leaders[best], rivals, methods))
         return found
+
+    def _merit(self, entry: Entry) -> tuple[bool, float]:
+        values = self.comparison.metric.sign * (self.comparison.scores_of(entry) if entry.finished else _values(entry))
+        return entry.finished, values.mean() if len(values) else -np.inf
 
     def save(self, folder: str | os.PathLike[str] | None = None, csv: bool = False) -> Path:
         """Write `report.html`, and `report/` with the figures. `csv` adds the tables, and the arrays for rliable.
@@ -111,12 +117,10 @@ class Report:
         entries = [self.comparison.entry(task, folder, id) for id in top.index]
         values = [entry.scores() for entry in entries]
         table["seeds"] = top["seeds"]
-        table[results.metric.name] = [number(_merit(entry)[1] * results.metric.sign) for entry in entries]
+        table[results.metric.name] = [number(x.mean()) if len(x) else "-" for x in map(_values, entries)]
         table["95% interval"] = [interval(statistics.mean(x)) or "too few seeds" if len(x) else "" for x in values]
         table["IQM"] = [number(statistics.iqm(x[:, None]).value) if len(x) else "" for x in values]
-        counts = top[["diverged", "stopped"]].assign(
-            unfinished=top["seeds"] - top[["finished", "diverged", "stopped"]].sum(axis=1)
-        )
+        counts = top[["diverged", "stopped", "unfinished"]]
         notes = [", ".join(f"{n} {status}" for status, n in row.items() if n) for _, row in counts.iterrows()]
         if any(notes):
             steps = results.runs[results.runs["phase"] == "search"].groupby("config_id")["steps_done"].max()
@@ -139,13 +143,7 @@ class Report:
 
 def _values(entry: Entry) -> np.ndarray:
     """The scores of its search, or if no run has finished, the latest values."""
-    finished = entry.results.scores.at[entry.id, "finished"]
-    return entry.scores() if finished else entry.runs()["latest"].dropna().to_numpy()
-
-
-def _merit(entry: Entry) -> tuple[bool, float]:
-    values = entry.results.metric.sign * _values(entry)
-    return bool(entry.results.scores.at[entry.id, "finished"]), values.mean() if len(values) else -np.inf
+    return entry.scores() if entry.finished else entry.runs()["latest"].dropna().to_numpy()
 
 
 def _answer(entry: Entry, rivals: int, methods: dict[str, Entry]) -> dict[str, Any]:
@@ -167,7 +165,8 @@ def _close(best: Entry, values: np.ndarray, methods: dict[str, Entry]) -> str:
     if not len(values):
         return ""
     sign, close = best.results.metric.sign, []
-    floor = statistics.mean(sign * values).low
+    estimate = statistics.mean(sign * values)
+    floor = np.fmin(estimate.low, estimate.value)  # with few seeds there is no interval
     for name, entry in methods.items():
         theirs = entry.scores("test") if len(entry.scores("test")) else entry.scores()
         same = entry.results is best.results and entry.algo == best.algo
@@ -186,7 +185,7 @@ def _scored(values: np.ndarray, fresh: bool) -> dict[str, Any]:
 
 
 def _caveat(entry: Entry, rivals: int, fresh: bool) -> str:
-    if not entry.results.scores.at[entry.id, "finished"]:
+    if not entry.finished:
         return "No run has finished, so this is only the latest value."
     if not entry.results.complete:
         return "The job is not complete, so this is the best so far."

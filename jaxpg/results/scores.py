@@ -5,6 +5,8 @@ import pandas as pd
 
 from jaxpg.results.manifest import Metric
 
+_STATUSES = ("finished", "diverged", "stopped", "unfinished")
+
 
 def run_scores(runs: pd.DataFrame, curves: pd.DataFrame, tasks: pd.Series, metric: Metric) -> pd.DataFrame:
     """One row for each run. See `Results.run_scores`."""
@@ -22,12 +24,12 @@ def run_scores(runs: pd.DataFrame, curves: pd.DataFrame, tasks: pd.Series, metri
 
 def scores(runs: pd.DataFrame, metric: Metric) -> pd.DataFrame:
     """One row for each configuration of `run_scores`, best first within its task. See `Results.scores`."""
-    runs = runs.assign(**{status: runs["status"] == status for status in ("finished", "diverged", "stopped")})
+    runs = runs.assign(**{status: runs["status"] == status for status in _STATUSES})
     searched, tested = (runs[runs["phase"] == phase].groupby("config_id", sort=False) for phase in ("search", "test"))
     table = searched.agg(
         task=("task", "first"),
         seeds=("status", "size"),
-        **{status: (status, "sum") for status in ("finished", "diverged", "stopped")},
+        **{status: (status, "sum") for status in _STATUSES},
         score=("score", "mean"),
         **{name: ("score", name) for name in ("median", "min", "max")},
         latest=("latest", "mean"),

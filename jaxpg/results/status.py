@@ -9,6 +9,7 @@ from jaxpg.results.workers import Record, records
 
 SLURM_FOLDER = "slurm"
 _MOST_ROWS = 12
+_FAILED = "failed before it joined"
 _STATES = {"lost": "died without a word (killed, or its machine failed)", "stopped": "saved and stopped on a signal"}
 
 
@@ -35,7 +36,7 @@ def status(folder: Folder) -> str:
     complete = results.complete
     absent = [] if complete else _absent_tasks(folder, workers)
     waiting = "Waiting for SLURM. If its jobs have left the queue, run its command again."
-    idle = waiting if absent else "Not running. Run its command again to go on."
+    idle = waiting if any(_FAILED not in line for line in absent) else "Not running. Run its command again to go on."
     state = f"Running on {count(running, 'worker')}." if running else "Complete." if complete else idle
     sections = [
         [
@@ -68,7 +69,7 @@ def _absent_tasks(folder: Folder, workers: list[Record]) -> list[str]:
     for name, log in map(slurm_worker, slurm_tasks(folder)):
         if log not in joined and (folder.root / log).exists():
             errors = re.findall(r"^\w*Error: .*", (folder.root / log).read_text(errors="replace"), re.MULTILINE)
-            what = f"failed before it joined: {errors[-1]}" if errors else "has started, and not joined."
+            what = f"{_FAILED}: {errors[-1]}" if errors else "has started, and not joined."
             lines.append(f"Task {name} {what} Log: {folder.path / log}")
         elif log not in joined:
             lines.append(f"Task {name} is in the queue, or was cancelled there.")

@@ -66,10 +66,9 @@ def leaders(results: "Results") -> list[str]:
     table = labels(results, best.index).assign(seeds=best["seeds"])
     for column, heading in {"score": results.metric.name, "median": "median", "min": "min", "max": "max"}.items():
         table[heading] = best[column].map(number)
-    unfinished = best["seeds"] - best["finished"] - best["diverged"]
-    for heading, counts in {"diverged": best["diverged"], "unfinished": unfinished}.items():
-        if counts.any():
-            table[heading] = counts
+    for status in ("diverged", "unfinished"):
+        if best[status].any():
+            table[status] = best[status]
     more = len(whole) - len(best)
     return [layout(table), *[f"and {count(more, 'more configuration')}"] * (more > 0)]
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxpg.errors import JaxpgError
-from jaxpg.names import match
+from jaxpg.names import match, of_task
 from jaxpg.results.diagnoses import diagnose
 from jaxpg.results.files import write_csv
 from jaxpg.results.manifest import Metric, is_complete
@@ -145,7 +145,7 @@ class Results:
     @functools.cached_property
     def run_scores(self) -> pd.DataFrame:
         """By `run_id`: its `score` if it has ended, its `latest` value, and the `worst` value seen on its `task`."""
-        environment = [name for name in self.settings if name.partition(".")[0] == "env"]
+        environment = [name for name in self.settings if of_task(name)]
         tasks = self.settings.groupby(environment, dropna=False, sort=False).ngroup().rename("task")
         return run_scores(self.runs, self.curves, tasks, self.metric)
 
@@ -226,7 +226,7 @@ class Results:
             runs = runs[runs[name].isna() if show(value).lower() == "none" else runs[name].isin([value])]
         scores = self.scores[self.scores.index.isin(runs["config_id"])]
         if scores["task"].nunique() > 1:
-            name = next(n for n in runs if n.partition(".")[0] == "env" and runs[n].nunique(dropna=False) > 1)
+            name = next(n for n in runs if of_task(n) and runs[n].nunique(dropna=False) > 1)
             first = runs[name].tolist()[0]
             raise JaxpgError(
                 f"Returns are not comparable across values of {name}. Choose one, as in {name}={show(first)}."

@@ -29,7 +29,7 @@ from jaxpg.sweeps.search import Search
 from jaxpg.sweeps.slurm_options import Slurm
 from jaxpg.sweeps.spec import Spec
 from jaxpg.sweeps.trials import runs_of
-from jaxpg.sweeps.winners import conclude
+from jaxpg.sweeps.winners import conclude, results_of
 
 
 def launch(
@@ -103,7 +103,7 @@ def _work(planned: _Planned, folder: Folder | None, post: Post, display: Display
             planned.search.run(job)
             return conclude(job, planned.search.space)
         except Interrupted as interrupt:
-            interrupt.results = Results(store, job.timing)
+            interrupt.results = results_of(job, planned.search.space)
             raise
 
 

@@ -13,7 +13,7 @@ from jaxpg.engine.runs import SEEDS, Config, RunSettings
 from jaxpg.envs import checks, registry
 from jaxpg.envs.protocol import Env
 from jaxpg.errors import JaxpgError
-from jaxpg.names import match
+from jaxpg.names import match, of_task
 from jaxpg.settings import Setting, settings_of
 from jaxpg.sweeps.document import Entry, Section, at
 from jaxpg.sweeps.parameters import MOST_RUNS, Parameter, listed
@@ -43,7 +43,7 @@ class Space:
         for cls in (*(cls for _, cls, _ in algos.values or ()), RunSettings):
             self.declared |= settings_of(cls)
         of_env = {entry.key[4:]: entry.value for name, entry in given.items() if name.startswith("env.")}
-        own = dict(self._checked(entry) for name, entry in given.items() if name.partition(".")[0] != "env")
+        own = dict(self._checked(entry) for name, entry in given.items() if not of_task(name))
         for name in own.keys() & {"seeds", "test_seeds", "devices"}:
             if own[name].varies:
                 with at(own[name].place):

@@ -12,6 +12,7 @@ import numpy as np
 from jaxpg.engine.job import Job
 from jaxpg.engine.runs import Config, Run
 from jaxpg.errors import JaxpgError
+from jaxpg.names import of_task
 from jaxpg.results.manifest import Metric
 from jaxpg.sweeps.document import at
 from jaxpg.sweeps.parameters import Parameter
@@ -105,7 +106,7 @@ def distinct(candidates: Iterable[Trial | None], size: int, seen: set[Config]) -
 
 def tasks(space: Space, size: int) -> dict[str, tuple[Region, int]]:
     """A region for each environment with its parameters, and its even share of `size` trials."""
-    of_env = {name: x for name, x in space.parameters.items() if name.partition(".")[0] == "env"}
+    of_env = {name: x for name, x in space.parameters.items() if of_task(name)}
     regions: dict[str, Region] = {}
     for fixed in _combinations(of_env, "and returns under different values cannot be compared. Give `values`."):
         region = Region(space, fixed)

@@ -15,10 +15,14 @@ from jaxpg.sweeps.resolve import Space
 _MOST_FILES = 100
 
 
+def results_of(job: Job, space: Space) -> Results:
+    own_envs = {id: config.env for id, config in space.configs.items() if not config.env.built_in}
+    return Results(job.store, job.timing, own_envs)
+
+
 def conclude(job: Job, space: Space) -> Results:
     job.ledger.settle(everything=True)
-    own_envs = {id: config.env for id, config in space.configs.items() if not config.env.built_in}
-    results = Results(job.store, job.timing, own_envs)
+    results = results_of(job, space)
     winners = results.winners.index if job.store.path else []
     if space.test_seeds:
         finalists = [Run(space.configs[id], seed) for id in results.finalists for seed in space.test_seeds]
@@ -33,7 +37,7 @@ def conclude(job: Job, space: Space) -> Results:
             job.store.write(winner_file(number), _spec_text(job, space, space.configs[id]))
     with job.revising() as manifest:
         manifest["search"]["complete"] = results.search["complete"] = True
-    return Results(job.store, job.timing, own_envs) if space.test_seeds else results
+    return results_of(job, space) if space.test_seeds else results
 
 
 def _spec_text(job: Job, space: Space, config: Config) -> str:
