@@ -54,5 +54,7 @@ def test_shell_examples_run(page, tmp_path, python):
     path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "WANDB_MODE": "offline"}
     lines = [line for line in commands(page) if ".onnx" not in line or importlib.util.find_spec("jax2onnx")]
     script = "\n".join(line if line.endswith("&") else f"({line})" for line in lines)
-    done = subprocess.run(["bash", "-exc", script], cwd=tmp_path, env=os.environ | path, capture_output=True, text=True)
+    done = subprocess.run(
+        ["timeout", "900", "bash", "-exc", script], cwd=tmp_path, env=os.environ | path, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr

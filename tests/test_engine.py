@@ -1,4 +1,6 @@
+import dataclasses
 import os
+import re
 import signal
 
 import jax
@@ -10,6 +12,7 @@ from helpers import SMALL, grid_runs
 from numpy.testing import assert_allclose
 
 import jaxpg
+from jaxpg.core import tuning
 from jaxpg.core.tuning import untuned
 from jaxpg.engine import backend, lane, plan
 from jaxpg.engine.tally import Tally
@@ -210,3 +213,13 @@ def test_a_setting_needs_no_annotation():
 
     assert (Own().penalty, Own().limit, Own(limit="2").limit) == (1.0, None, 2.0)
     assert jax.tree.structure(Own(penalty=0.5)) == jax.tree.structure(Own())
+
+
+@pytest.mark.parametrize("network", ["mlp", "cnn", "gru"])
+def test_no_factorisation_is_batched_where_that_can_hang(monkeypatch, network):
+    monkeypatch.setattr(tuning, "_CPU", dataclasses.replace(tuning._CPU, lapack_blocks=True))
+    algo, env = jaxpg.PPO(network=network, hidden=[8]), jaxpg.make_env("Catch-bsuite")
+    start = jax.jit(jax.vmap(lambda key: algo.init(env, key)))
+    text = start.lower(jax.random.split(jax.random.key(0), 3)).as_text()
+    if jax.default_backend() == "cpu":
+        assert set(re.findall(r'geqrf.*num_batch_dims = "(\d)"', text)) == {"0"}

@@ -24,6 +24,8 @@ class Tuning:
     """Layers and activations state their derivatives in the forms that XLA's CPU kernels are quickest at."""
     patch_products: bool = False
     """Convolutions are matrix products over copies of their patches. XLA's own gradient is many times slower."""
+    lapack_blocks: bool = False
+    """A batched factorisation holds one of XLA's threads while it waits for the others. If all do, XLA hangs."""
     skip_resets: bool = False
     """Branch around resets on steps that need none. On an accelerator a branch makes the host wait."""
     tile_runs: int = 2048
@@ -47,6 +49,7 @@ _CPU = Tuning(
     narrow_inputs=16,
     own_derivatives=True,
     patch_products=True,
+    lapack_blocks=jax.version.__version_info__ < (0, 11, 1),
     skip_resets=True,
     tile_runs=8,
     tile_rows=32,

@@ -22,6 +22,8 @@ class Placement(NamedTuple):
     divisor: int = 1
     """The number of devices that were told to divide each run."""
     advice: str = ""
+    spare: bool = True
+    """Whether more lanes may join, where the tiles do not divide evenly."""
 
     def check(self, algo: Algorithm) -> None:
         for name, size in {"num_envs": algo.num_envs, "the rows of a gradient step": algo.gradient_rows}.items():
@@ -43,14 +45,21 @@ def place(runs: list[Run], workers: int) -> Placement:
         idle = len(devices) - len(runs)
         advice = f"{idle} of {len(devices)} devices have no run. devices=N divides each run among N." * (idle > 0)
         return Placement(list(devices.reshape(-1, 1, 1)), advice=advice)
+    if tuning().lapack_blocks and backend.cores() > 1 and any(run.config.env.packages for run in runs):
+        advice = "On this JAX, physics leaves one core free, or XLA could hang. Python 3.12 gets a JAX that uses all."
+        return Placement(_threads(devices, backend.cores() - 1), advice=advice, spare=False)
     fixed = given or any(run.config.options.tile_width for run in runs)
     team = (1, 1) if fixed else helpful_team([run.config.algo for run in runs], math.ceil(len(runs) / workers))
     size = math.prod(team)
     if size > 1 and size * math.ceil(len(runs) / workers) <= len(devices):
         return Placement(list(devices[: len(devices) // size * size].reshape(-1, *team)))
-    places = [lane // _THREADS_PER_CPU_DEVICE % len(devices) for lane in range(backend.cores())]
     advice = f"JAX had already started, so each run keeps to one core. {_CONFIGURE}" * (size > 1)
-    return Placement(list(devices[places].reshape(-1, 1, 1)), advice=advice)
+    return Placement(_threads(devices, backend.cores()), advice=advice)
+
+
+def _threads(devices: np.ndarray, lanes: int) -> list[np.ndarray]:
+    places = [lane // _THREADS_PER_CPU_DEVICE % len(devices) for lane in range(lanes)]
+    return list(devices[places].reshape(-1, 1, 1))
 
 
 _CONFIGURE = "Call jaxpg.configure() first, for one device on each core."

@@ -78,7 +78,7 @@ class Plan:
         self.spare_lanes: list[np.ndarray] = []
         if backend.on_cpu():  # where lanes share one memory
             room = max(1, backend.memory_bytes() // max(x.width * x.run_bytes for x in self.shapes.values()))
-            if workers == 1 and self.lanes[0].size == 1:
+            if workers == 1 and self.lanes[0].size == 1 and self.placement.spare:
                 self.spare_lanes = self.lanes[: max(0, room - len(self.lanes))]
             self.lanes = self.lanes[:room]
 

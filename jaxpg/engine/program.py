@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.custom_batching import sequential_vmap
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
 
 from jaxpg.algorithms.base import Algorithm, State
@@ -93,7 +94,8 @@ class Program:
         self.metric_names: list[str] = []
 
         def start(inputs: Inputs) -> Carry:
-            state = start_state(inputs)
+            # A user's own network may factorise, too.
+            state = (sequential_vmap(start_state) if tuning().lapack_blocks else start_state)(inputs)
             self.metric_names = sorted(jax.eval_shape(_update, inputs, state)[1])
             return Carry(state, Tally.empty(len(self.metric_names)), jnp.zeros_like(state.updates))
 

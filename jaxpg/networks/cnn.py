@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from jaxpg.core.tuning import tuning
 from jaxpg.networks.activations import activate
+from jaxpg.networks.dense import orthogonal
 
 # Each layer's channels, kernel size and stride.
 _SMALL = ((16, 3, 1),)  # Young and Tian 2019
@@ -42,7 +43,7 @@ class Conv(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         window = min(self.size, x.shape[0]), min(self.size, x.shape[1])
-        initial = nn.initializers.orthogonal(math.sqrt(2), column_axis=0)
+        initial = orthogonal(math.sqrt(2), column_axis=0)
         kernel = self.param("kernel", initial, (self.channels, *window, x.shape[2]))
         bias = self.param("bias", nn.initializers.zeros, (self.channels,))
         return (_by_patches if tuning().patch_products else _native)(kernel, x, self.stride) + bias[:, None]

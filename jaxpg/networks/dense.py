@@ -11,8 +11,19 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_batching import sequential_vmap
 
 from jaxpg.core.tuning import tuning
+
+
+def orthogonal(scale: float = 1.0, column_axis: int = -1) -> Callable[[Array, tuple[int, ...]], Array]:
+    """The initialiser, with one QR factorisation at a time under vmap where a batch of them could hang."""
+
+    def initial(key: Array, shape: tuple[int, ...]) -> Array:
+        draw = functools.partial(nn.initializers.orthogonal(scale, column_axis), shape=shape)
+        return sequential_vmap(lambda key: draw(key))(key) if tuning().lapack_blocks else draw(key)
+
+    return initial
 
 
 class Dense(nn.Module):
@@ -24,7 +35,7 @@ class Dense(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        kernel = self.param("kernel", nn.initializers.orthogonal(self.scale), (self.features, x.shape[self.axis]))
+        kernel = self.param("kernel", orthogonal(self.scale), (self.features, x.shape[self.axis]))
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
         y = product(kernel, x.T if self.axis else x, transposed=bool(self.axis))
         return _add_bias(y, bias) if tuning().own_derivatives else y + bias[:, None]

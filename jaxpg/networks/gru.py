@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxpg.core.tuning import tuning
-from jaxpg.networks.dense import Dense, fixed_product, product
+from jaxpg.networks.dense import Dense, fixed_product, orthogonal, product
 
 Memory = dict[str, Array]
 """[environment, width] for each network that has a GRU, by its role. An episode starts from zeros."""
@@ -56,7 +56,7 @@ class GRU(nn.Module):
     def __call__(self, x: Array, recall: Recall) -> Array:
         """From and to [features, rows]."""
         driven = Dense(3 * self.width, 1.0)(x)
-        kernel = self.param("kernel", nn.initializers.orthogonal(), (3 * self.width, self.width))
+        kernel = self.param("kernel", orthogonal(), (3 * self.width, self.width))
         h = recall.memory[self.role].T
         if recall.done is not None:
             return (_sequence if tuning().own_derivatives else _sequence.fun)(kernel, h, driven, recall.done.T)
