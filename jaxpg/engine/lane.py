@@ -71,7 +71,8 @@ class Lane:
             first = done == (marks[index - 1] if index else 0)
             if scheduled:
                 trainer.change(to_host(inputs_of(runs, index)))
-            pace, end = (tile.program_key, done < idle), min(marks[index], idle) if done < idle else marks[index]
+            warming = done < idle  # its pace says nothing of learning's, so no chunk spans the two
+            pace, end = (tile.program_key, warming), min(marks[index], idle) if warming else marks[index]
             updates = min(self._chunks.get(pace, 1), int(end) - done)
             before = self.seconds["train"]
             with self._doing("train"):

@@ -45,7 +45,7 @@ def entries(plan: Plan | None, runs: list[Run]) -> dict[str, dict[str, Any]]:
             configs[config.id] = {
                 "settings": config.settings,
                 "options": {"preset": config.options.preset, "checkpoint_seconds": config.options.checkpoint_seconds},
-                "steps": config.algo.num_updates * config.algo.steps_per_update,
+                "steps": config.steps,
                 "seeds": [],
                 "test_seeds": [],
             } | shapes[config.program_key]

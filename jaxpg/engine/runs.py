@@ -71,6 +71,11 @@ class Config:
         return self.updates_until(self.earlier[-1][0])
 
     @property
+    def steps(self) -> int:
+        """Of a whole run."""
+        return self.algo.num_updates * self.algo.steps_per_update
+
+    @property
     def evals(self) -> int:
         return min(self.options.evals, self.algo.num_updates)
 

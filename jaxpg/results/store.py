@@ -167,9 +167,12 @@ class Folder(Store):
             arrays = {name.partition("/")[2]: file.get_tensor(name) for name in names}
             return json.loads(file.metadata()[run_id]), arrays
 
+    def checkpoint_paths(self) -> set[Path]:
+        return set((self.root / "checkpoints").glob("[!.]*/"))
+
     def checkpoints(self, known: Collection[Path] = ()) -> dict[Path, dict[str, Any]]:
         found = {}
-        for path in sorted(set((self.root / "checkpoints").glob("[!.]*/")).difference(known)):
+        for path in sorted(self.checkpoint_paths().difference(known)):
             # A worker may delete an old one at any time.
             with passing_over(), reading(path / "runs.json"), contextlib.suppress(FileNotFoundError):
                 found[path] = json.loads((path / "runs.json").read_bytes())

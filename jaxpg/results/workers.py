@@ -160,7 +160,7 @@ def joining(folder: Folder, asked: Manifest, post: Post) -> Iterator[Roster]:
         names = {other.name for other in _running(folder)}
         if not names:
             _tidy(folder, keep=())
-            for checkpoint in list((folder.root / "checkpoints").glob("[!.]*/")):
+            for checkpoint in folder.checkpoint_paths():
                 set_aside_if_damaged(checkpoint)
         name = next(x for x in [post.name, *(f"{post.name}-{n + 2}" for n in range(len(names)))] if x not in names)
         record.parent.mkdir(exist_ok=True)

@@ -73,8 +73,7 @@ def _tests(trials: list[Trial], seeds: int) -> str:
     """Each task has a winner to test, and each algorithm that is tuned on it has a best."""
     tasks: dict[str, dict[str, list[int]]] = {}
     for config, _, _ in trials if seeds else ():
-        steps = config.algo.num_updates * config.algo.steps_per_update
-        tasks.setdefault(config.task, {}).setdefault(config.algo_name, []).append(steps)
+        tasks.setdefault(config.task, {}).setdefault(config.algo_name, []).append(config.steps)
     tested = (sum(max(x) for x in algos.values() if len(x) > 1) or max(algos.values())[0] for algos in tasks.values())
     return f", and about {seeds * sum(tested):,} on test seeds" if seeds else ""
 

@@ -23,7 +23,6 @@ def results_of(job: Job, space: Space) -> Results:
 def conclude(job: Job, space: Space) -> Results:
     job.ledger.settle(everything=True)
     results = results_of(job, space)
-    winners = results.winners.index if job.store.path else []
     if space.test_seeds:
         finalists = [Run(space.configs[id], seed) for id in results.finalists for seed in space.test_seeds]
         with job.revising():
@@ -33,7 +32,7 @@ def conclude(job: Job, space: Space) -> Results:
         job.train(tests, None, "Testing on fresh seeds")
         job.ledger.settle(everything=True)
     if isinstance(job.store, Folder):
-        for number, id in enumerate(winners[:_MOST_FILES]):
+        for number, id in enumerate(results.winners.index[:_MOST_FILES]):
             job.store.write(winner_file(number), _spec_text(job, space, space.configs[id]))
     with job.revising() as manifest:
         manifest["search"]["complete"] = results.search["complete"] = True
